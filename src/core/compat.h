@@ -1,0 +1,92 @@
+/*
+ * compat.h
+ *		Every difference between PostgreSQL 14 and 18.
+ *
+ * The rest of idem is written against the newest spelling.
+ */
+#ifndef IDEM_COMPAT_H
+#define IDEM_COMPAT_H
+
+#if PG_VERSION_NUM < 140000
+#error "idem needs PostgreSQL 14 or later"
+#endif
+
+#include "access/tupdesc.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_namespace.h"
+#include "funcapi.h"
+#include "miscadmin.h"
+#include "parser/analyze.h"
+#include "tcop/tcopprot.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/tuplestore.h"
+
+#if PG_VERSION_NUM >= 150000
+#include "common/pg_prng.h"
+#endif
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
+#if PG_VERSION_NUM < 150000
+#define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
+#define pg_prng_double(state) ((double) random() / ((double) MAX_RANDOM_VALUE + 1))
+
+#define MAT_SRF_USE_EXPECTED_DESC 0x01
+
+static inline void
+InitMaterializedSRF(FunctionCallInfo fcinfo, bits32 flags)
+{
+	ReturnSetInfo *rsinfo = (ReturnSetInfo *) fcinfo->resultinfo;
+	MemoryContext caller;
+
+	if (rsinfo == NULL || !IsA(rsinfo, ReturnSetInfo) || !(rsinfo->allowedModes & SFRM_Materialize))
+		ereport(ERROR,
+				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				 errmsg("set-valued function called in context that cannot accept a set")));
+
+	caller = MemoryContextSwitchTo(rsinfo->econtext->ecxt_per_query_memory);
+	if (flags & MAT_SRF_USE_EXPECTED_DESC)
+		rsinfo->setDesc = CreateTupleDescCopy(rsinfo->expectedDesc);
+	else if (get_call_result_type(fcinfo, NULL, &rsinfo->setDesc) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	rsinfo->setResult = tuplestore_begin_heap((rsinfo->allowedModes & SFRM_Materialize_Random) != 0, false, work_mem);
+	rsinfo->returnMode = SFRM_Materialize;
+	MemoryContextSwitchTo(caller);
+}
+
+static inline Query *
+parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup, void *arg, QueryEnvironment *env)
+{
+	ParseState *pstate = make_parsestate(NULL);
+	Query *query;
+
+	pstate->p_sourcetext = sql;
+	pstate->p_queryEnv = env;
+	setup(pstate, arg);
+	query = transformTopLevelStmt(pstate, statement);
+	if (post_parse_analyze_hook)
+		post_parse_analyze_hook(pstate, query, NULL);
+	free_parsestate(pstate);
+	return query;
+}
+#endif
+
+#if PG_VERSION_NUM < 160000
+#define idem_owns_relation(relid, role) pg_class_ownercheck(relid, role)
+#define idem_schema_aclcheck(schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
+#define idem_string_to_names(string) stringToQualifiedNameList(string)
+#else
+#define idem_owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
+#define idem_schema_aclcheck(schema, role, mode) object_aclcheck(NamespaceRelationId, schema, role, mode)
+#define idem_string_to_names(string) stringToQualifiedNameList(string, NULL)
+#endif
+
+#if PG_VERSION_NUM < 170000
+#define INTERVAL_NOT_FINITE(interval) false
+#define RestrictSearchPath() \
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false)
+#endif
+
+#endif

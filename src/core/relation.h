@@ -1,0 +1,25 @@
+/*
+ * relation.h
+ *		Questions about a user's table.
+ */
+#ifndef IDEM_RELATION_H
+#define IDEM_RELATION_H
+
+#include "utils/relcache.h"
+
+/* Raises 42P01, where table_open would say "could not open relation". */
+extern Relation idem_open_relation(Oid relid, LOCKMODE lockmode);
+
+/* Schema-qualified and quoted, for SQL text. */
+extern char *idem_qualified_name(Oid relid);
+
+/* Does Citus hold this table's rows?  It reads a catalog: cache it on hot paths. */
+extern bool idem_is_distributed(Oid relid);
+
+/* Is this a plain heap whose rows are all in its own storage? */
+extern bool idem_rows_are_local(Relation rel);
+
+/* Raises 42501 unless the current user has the rights of the table's owner. */
+extern void idem_require_owner(Oid relid);
+
+#endif

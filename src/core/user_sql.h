@@ -1,0 +1,37 @@
+/*
+ * user_sql.h
+ *		Running SQL that the caller passed in, with the caller's rights and path.
+ */
+#ifndef IDEM_USER_SQL_H
+#define IDEM_USER_SQL_H
+
+#include "nodes/parsenodes.h"
+#include "parser/parse_node.h"
+#include "utils/jsonb.h"
+
+/* What $1, $2 and $3 stand for.  All zero: three NULLs. */
+typedef struct IdemParams
+{
+	Oid bound_type; /* of $1 and $2; InvalidOid: both are untyped NULLs */
+	Datum from;
+	Datum to;
+	bool to_is_null; /* the slice is one value */
+	Jsonb *params;
+} IdemParams;
+
+/* A ParserSetupHook whose argument is an IdemParams. */
+extern void idem_params_setup(ParseState *pstate, void *params);
+
+/* The text of each statement, without a byte-order mark.  None is 22023. */
+extern List *idem_split_user_sql(const char *name, const char *sql);
+
+/* Parse analysis of one such statement; no rewriting and no execution. */
+extern Query *idem_analyze_user_sql(const char *statement, const IdemParams *params);
+
+/*
+ * Runs each statement.  Returns the last single jsonb value that one of them
+ * gave, else {"rows": n} for the last that counts rows.
+ */
+extern Jsonb *idem_run_user_sql(const char *sql, const IdemParams *params);
+
+#endif

@@ -1,0 +1,9 @@
+/*
+ * idem.c
+ *		Module start.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+
+PG_MODULE_MAGIC;
