@@ -1,0 +1,52 @@
+/*
+ * column_ref.c
+ *		The type idem._column_ref: a table's column, which may be missing.
+ *
+ * The stored OID and column number follow renames, survive pg_upgrade, and do
+ * not pass to a new table or column of the same name.  The text form is
+ * schema.table.column, because a restore gives both new numbers.  A name that
+ * is not there reads as no column at all, and fails nothing.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "fmgr.h"
+#include "utils/builtins.h"
+#include "utils/varlena.h"
+
+#include "expiry/column_ref.h"
+
+PG_FUNCTION_INFO_V1(idem_column_ref_in);
+PG_FUNCTION_INFO_V1(idem_column_ref_out);
+
+/* Look the three names up, without regard to search_path. */
+Datum
+idem_column_ref_in(PG_FUNCTION_ARGS)
+{
+	List *names;
+	Oid relid;
+	AttrNumber attnum;
+
+	if (!SplitIdentifierString(pstrdup(PG_GETARG_CSTRING(0)), '.', &names) || list_length(names) != 3)
+		return idem_column_ref(InvalidOid, InvalidAttrNumber);
+
+	relid = get_relname_relid(lsecond(names), get_namespace_oid(linitial(names), true));
+	attnum = get_attnum(relid, lthird(names));
+	return attnum > 0 ? idem_column_ref(relid, attnum) : idem_column_ref(InvalidOid, InvalidAttrNumber);
+}
+
+/* The current names, or nothing if the column is gone. */
+Datum
+idem_column_ref_out(PG_FUNCTION_ARGS)
+{
+	Oid relid = idem_column_ref_table(PG_GETARG_DATUM(0));
+	AttrNumber attnum = idem_column_ref_number(PG_GETARG_DATUM(0));
+	char *schema = get_namespace_name(get_rel_namespace(relid));
+	char *table = get_rel_name(relid);
+	char *column = get_attname(relid, attnum, true);
+
+	/* get_attname also names a dropped column; get_attnum does not find one. */
+	if (schema == NULL || table == NULL || column == NULL || get_attnum(relid, column) != attnum)
+		PG_RETURN_CSTRING(pstrdup(""));
+	PG_RETURN_CSTRING(psprintf("%s.%s", quote_qualified_identifier(schema, table), quote_identifier(column)));
+}
