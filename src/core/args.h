@@ -8,6 +8,7 @@
 #ifndef IDEM_ARGS_H
 #define IDEM_ARGS_H
 
+#include "access/attnum.h"
 #include "fmgr.h"
 #include "nodes/pg_list.h"
 #include "utils/jsonb.h"

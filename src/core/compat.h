@@ -89,4 +89,10 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false)
 #endif
 
+#if PG_VERSION_NUM < 180000
+#define idem_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#else
+#define idem_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#endif
+
 #endif

@@ -7,6 +7,7 @@
 
 #include "nodes/parsenodes.h"
 #include "parser/parse_node.h"
+#include "parser/parser.h"
 #include "utils/jsonb.h"
 
 /* What $1, $2 and $3 stand for.  All zero: three NULLs. */
@@ -21,6 +22,10 @@ typedef struct IdemParams
 
 /* A ParserSetupHook whose argument is an IdemParams. */
 extern void idem_params_setup(ParseState *pstate, void *params);
+
+/* raw_parser, with error positions that point into "sql"; and the callback that does that. */
+extern List *idem_parse_user_sql(const char *sql, RawParseMode mode);
+extern void idem_user_sql_error_position(void *sql);
 
 /* The text of each statement, without a byte-order mark.  None is 22023. */
 extern List *idem_split_user_sql(const char *name, const char *sql);

@@ -1,0 +1,146 @@
+/*
+ * zone.c
+ *		Time zones, apart from the connection's.
+ */
+#include "postgres.h"
+
+#include "utils/timestamp.h"
+
+#include "core/args.h"
+#include "core/compat.h"
+#include "core/zone.h"
+
+/* The second in which an instant lies, since 1970. */
+static pg_time_t
+to_seconds(TimestampTz instant)
+{
+	return timestamptz_to_time_t(instant - (instant % USECS_PER_SEC + USECS_PER_SEC) % USECS_PER_SEC);
+}
+
+/* Does the name end in a POSIX offset, whose sign is the reverse of what people mean? */
+static bool
+has_posix_offset(const char *name)
+{
+	const char *digits = strpbrk(name, "123456789");
+
+	return digits != NULL && pg_strncasecmp(name, "Etc/", 4) != 0 && !isalpha((unsigned char) name[strlen(name) - 1]);
+}
+
+/* Looks up a zone by its name in the IANA database. */
+pg_tz *
+idem_parse_zone(const char *name)
+{
+	char *trimmed = idem_trim(name);
+	pg_tz *zone = NULL;
+
+	/* "localtime" would differ between a server and its replica. */
+	if (*trimmed != '\0' && !has_posix_offset(trimmed) && pg_strcasecmp(trimmed, "localtime") != 0)
+		zone = pg_tzset(trimmed);
+	if (zone == NULL || !pg_tz_acceptable(zone))
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("unknown time zone \"%s\": write a name such as 'UTC' or 'Europe/Berlin'", idem_excerpt(name))));
+	return zone;
+}
+
+/* The default zone.  Only GMT is sure to be there without a zone database. */
+pg_tz *
+idem_utc(void)
+{
+	pg_tz *zone = pg_tzset("UTC");
+
+	return zone != NULL ? zone : pg_tzset("GMT");
+}
+
+/* Is this UTC under any of its names? */
+bool
+idem_zone_is_utc(pg_tz *zone)
+{
+	long offset;
+
+	return pg_get_timezone_offset(zone, &offset) && offset == 0;
+}
+
+/* Sets TimeZone as a function's SET clause would. */
+int
+idem_push_zone(pg_tz *zone)
+{
+	int guc_level = NewGUCNestLevel();
+
+	set_config_option("TimeZone", pg_get_timezone_name(zone), PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	return guc_level;
+}
+
+/* Restores TimeZone. */
+void
+idem_pop_zone(int guc_level)
+{
+	AtEOXact_GUC(true, guc_level);
+}
+
+/* The offset in force at an instant, and when it is next set anew. */
+static int64
+look_up(TimestampTz instant, pg_tz *zone, TimestampTz *change)
+{
+	pg_time_t seconds = to_seconds(instant);
+	pg_time_t boundary;
+	long before;
+	long after;
+	int before_is_dst;
+	int after_is_dst;
+	int found = pg_next_dst_boundary(&seconds, &before, &before_is_dst, &boundary, &after, &after_is_dst, zone);
+
+	if (found < 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
+				 errmsg("timestamp out of range for time zone \"%s\"", pg_get_timezone_name(zone))));
+	*change = found > 0 ? time_t_to_timestamptz(boundary) : DT_NOEND;
+	return before * USECS_PER_SEC;
+}
+
+/* The zone's offset at an instant. */
+int64
+idem_zone_offset(TimestampTz instant, pg_tz *zone)
+{
+	TimestampTz change;
+
+	return look_up(instant, zone, &change);
+}
+
+/* The zone's first transition after an instant, or infinity. */
+TimestampTz
+idem_zone_next_change(TimestampTz instant, pg_tz *zone)
+{
+	TimestampTz change;
+
+	look_up(instant, zone, &change);
+	return change;
+}
+
+/*
+ * Finds the instants at which the zone's clocks show a local time, and returns
+ * how many there are.  With none, both results are the moment of the jump.
+ * Like the server, we assume that transitions lie at least two days apart.
+ */
+int
+idem_zone_resolve(Timestamp local, pg_tz *zone, TimestampTz *first, TimestampTz *last)
+{
+	TimestampTz change;
+	TimestampTz before = local - look_up(local - USECS_PER_DAY, zone, &change);
+	TimestampTz after = change == DT_NOEND ? before : local - idem_zone_offset(change, zone);
+	int count = 0;
+
+	*first = *last = change;
+	if (before < change)
+	{
+		*first = *last = before;
+		count++;
+	}
+	if (after >= change)
+	{
+		*last = after;
+		if (count++ == 0)
+			*first = after;
+	}
+	return count;
+}
