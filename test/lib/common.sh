@@ -1,8 +1,15 @@
 # shellcheck shell=bash disable=SC2034
-# Shared by the scripts in test/.  Sets $top (the checkout) and $cache (scratch
-# space that outlives a run and is safe to delete; IDEM_CACHE moves it).
+# Shared by the project's scripts.  Sets:
+#
+#   $top     the checkout
+#   $version idem's
+#   $output  where logs and results go: the checkout, or IDEM_OUTPUT inside it
+#   $cache   scratch space that outlives a run and is safe to delete; IDEM_CACHE
+#            moves it
 
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+output=$top${IDEM_OUTPUT:+/$IDEM_OUTPUT}
+version=$(sed -n "s/^default_version = '\(.*\)'/\1/p" "$top/idem.control")
 
 # The scripts run make themselves, which must not inherit the caller's goals.
 unset MAKEFLAGS MFLAGS MAKELEVEL MAKEOVERRIDES
@@ -31,23 +38,6 @@ give_to_server() {
 	((EUID != 0)) || chown -R "nobody:$(id -g nobody)" "$@"
 }
 
-# python_env NAME REQUIREMENT...: prints the path of a cached virtual
-# environment that holds those packages from PyPI.
-python_env() {
-	local env=$cache/venv-$1
-	shift
-	(
-		flock 9
-		if [[ ! -f $env/requirements || $(<"$env/requirements") != "$*" ]]; then
-			echo "Installing from PyPI into $env: $*"
-			python3 -m venv --clear "$env" &&
-				"$env/bin/pip" install --quiet --disable-pip-version-check "$@" &&
-				echo "$*" >"$env/requirements"
-		fi
-	) 9>"$env.lock" >&2 || die "could not install $*"
-	echo "$env"
-}
-
 # Prints the compiler flags that a server's headers need on this machine.
 # conda-forge's PostgreSQL 18 was configured where <xlocale.h> exists.
 header_flags() {
@@ -60,3 +50,6 @@ header_flags() {
 
 # What a crash, a failed assertion or UBSan leaves in a server's log.
 crash_pattern='was terminated by signal|^TRAP: | PANIC: |: runtime error: '
+
+# shellcheck source=test/lib/setup.sh
+. "$top/test/lib/setup.sh"
