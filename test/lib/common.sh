@@ -18,7 +18,7 @@ unset MAKEFLAGS MFLAGS MAKELEVEL MAKEOVERRIDES
 umask 022
 
 die() {
-	echo "${0##*/}: $*" >&2
+	echo "$0: $*" >&2
 	exit 1
 }
 

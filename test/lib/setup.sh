@@ -64,19 +64,17 @@ need() {
 }
 
 # Prints where Debian keeps the pg_config of its newest installed server, or of
-# the server that it would install.
+# the server that it would install; nothing if that is unknown.
 system_pg_config() {
 	local major
-	major=$(find /usr/lib/postgresql/*/bin/postgres 2>/dev/null | cut -d/ -f5 | sort -n | tail -n1) || true
+	major=$(compgen -G '/usr/lib/postgresql/*/bin/postgres' | cut -d/ -f5 | sort -n | tail -n1) || true
 	if [[ -z $major ]]; then
 		if ! apt-cache show postgresql >/dev/null 2>&1 && can_install; then
 			apt_get update || true
 		fi
 		major=$(apt-cache depends postgresql 2>/dev/null | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p') || true
 	fi
-	[[ $major ]] || die "install PostgreSQL 14 to 18 with its server headers (Debian: apt-get update &&" \
-		"apt-get install postgresql postgresql-server-dev-all), or set PG_CONFIG"
-	echo "/usr/lib/postgresql/$major/bin/pg_config"
+	[[ -z $major ]] || echo "/usr/lib/postgresql/$major/bin/pg_config"
 }
 
 has_server() {
@@ -91,10 +89,12 @@ need_server() {
 	local server=()
 	if [[ -z ${PG_CONFIG-} ]]; then
 		PG_CONFIG=pg_config
-		has_server pg_config || PG_CONFIG=$(system_pg_config) || exit
+		has_server pg_config || PG_CONFIG=$(system_pg_config)
 	fi
 	if [[ $PG_CONFIG =~ ^/usr/lib/postgresql/([0-9]+)/bin/pg_config$ ]]; then
 		server=("postgresql-${BASH_REMATCH[1]}" "postgresql-server-dev-${BASH_REMATCH[1]}")
+	elif [[ -z $PG_CONFIG ]]; then
+		server=(postgresql postgresql-server-dev-all)
 	fi
 	need gcc libc6-dev make "${server[@]}" "$@"
 	has_server "$PG_CONFIG" || die "PG_CONFIG=$PG_CONFIG does not lead to a PostgreSQL server with its headers"
