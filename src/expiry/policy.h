@@ -1,0 +1,42 @@
+/*
+ * policy.h
+ *		The stored policies: which column of which table expires when.
+ */
+#ifndef IDEM_POLICY_H
+#define IDEM_POLICY_H
+
+#include "access/attnum.h"
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+#include "utils/uuid.h"
+
+typedef struct IdemPolicy
+{
+	pg_uuid_t id; /* a changed policy gets a new one */
+	Oid target;
+	AttrNumber attnum;
+	Interval ttl;
+	bool key_table;
+	TimestampTz set_at;
+	int64 total_deleted;
+	char *last_error;
+} IdemPolicy;
+
+extern bool idem_policies_exist(void);
+extern List *idem_policies_in_force(void);
+extern IdemPolicy *idem_policy_of(Oid target);
+extern IdemPolicy *idem_policy_by_id(const pg_uuid_t *id);
+
+/* Whoever changes a table's policy or its counts, or deletes rows under it, holds this lock. */
+extern bool idem_lock_policy(Oid target, bool wait);
+extern void idem_unlock_policy(Oid target);
+
+extern void idem_policy_add(const IdemPolicy *policy);
+extern void idem_policy_remove(Oid target);
+extern void idem_policy_record(const pg_uuid_t *id, int64 in_batch, int64 in_pass, const char *error);
+extern void idem_policy_clear_error(const pg_uuid_t *id);
+
+extern void idem_forget_orphans(void);
+extern bool idem_restore_in_progress(void);
+
+#endif
