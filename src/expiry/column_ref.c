@@ -11,6 +11,7 @@
 
 #include "catalog/namespace.h"
 #include "fmgr.h"
+#include "libpq/pqformat.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
@@ -19,6 +20,8 @@
 
 PG_FUNCTION_INFO_V1(idem_column_ref_in);
 PG_FUNCTION_INFO_V1(idem_column_ref_out);
+PG_FUNCTION_INFO_V1(idem_column_ref_recv);
+PG_FUNCTION_INFO_V1(idem_column_ref_send);
 
 /* Look the three names up, without regard to search_path. */
 Datum
@@ -50,4 +53,23 @@ idem_column_ref_out(PG_FUNCTION_ARGS)
 	if (schema == NULL || table == NULL || column == NULL || get_attnum(relid, column) != attnum)
 		PG_RETURN_CSTRING(pstrdup(""));
 	PG_RETURN_CSTRING(psprintf("%s.%s", quote_qualified_identifier(schema, table), quote_identifier(column)));
+}
+
+/* The binary form is the text form, since a subscriber has other numbers too. */
+Datum
+idem_column_ref_recv(PG_FUNCTION_ARGS)
+{
+	StringInfo message = (StringInfo) PG_GETARG_POINTER(0);
+	int length;
+
+	return DirectFunctionCall1(idem_column_ref_in, CStringGetDatum(pq_getmsgtext(message, message->len - message->cursor, &length)));
+}
+
+/* The reverse. */
+Datum
+idem_column_ref_send(PG_FUNCTION_ARGS)
+{
+	char *names = DatumGetCString(DirectFunctionCall1(idem_column_ref_out, PG_GETARG_DATUM(0)));
+
+	return DirectFunctionCall1(textsend, CStringGetTextDatum(names));
 }

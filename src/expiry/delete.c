@@ -19,9 +19,11 @@
 #include "executor/executor.h"
 #include "executor/spi.h"
 #include "foreign/foreign.h"
+#include "parser/parsetree.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/plancache.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
@@ -80,17 +82,17 @@ may_name_leaf(const IdemLeaf *leaf)
 			idem_schema_aclcheck(RelationGetNamespace(leaf->rel), GetUserId(), ACL_USAGE) == ACLCHECK_OK);
 }
 
-/* "FROM ... WHERE ..." for the leaf's expired rows.  $1 is the cutoff. */
+/* "FROM ... WHERE ..." for the leaf's expired rows, and unless "only" perhaps its siblings'.  $1 is the cutoff. */
 static char *
-expired_rows(const IdemLeaf *leaf)
+expired_rows(const IdemLeaf *leaf, bool only)
 {
 	const char *column = quote_identifier(leaf->column);
 
 	if (may_name_leaf(leaf))
 		return psprintf("FROM %s%s WHERE %s <= $1", leaf->distributed ? "" : "ONLY ",
 						idem_qualified_name(RelationGetRelid(leaf->rel)), column);
-	return psprintf("FROM %s WHERE %s <= $1 AND tableoid = '%u'", idem_qualified_name(RelationGetRelid(leaf->target)),
-					column, RelationGetRelid(leaf->rel));
+	return psprintf("FROM %s WHERE %s <= $1%s", idem_qualified_name(RelationGetRelid(leaf->target)), column,
+					only ? psprintf(" AND tableoid = '%u'", RelationGetRelid(leaf->rel)) : "");
 }
 
 /* Connects to SPI, and starts the parameters with the cutoff. */
@@ -147,7 +149,7 @@ execute_on_rows(const char *command, const IdemLeaf *leaf, Arguments arguments, 
 	add_argument(&arguments, TIDOID, elements[0]);
 	add_argument(&arguments, TIDOID, elements[count - 1]);
 
-	return execute(psprintf("%s %s AND ctid = ANY ($2) AND ctid BETWEEN $3 AND $4", command, expired_rows(leaf)), &arguments);
+	return execute(psprintf("%s %s AND ctid = ANY ($2) AND ctid BETWEEN $3 AND $4", command, expired_rows(leaf, true)), &arguments);
 }
 
 /* Physical order, for qsort. */
@@ -251,17 +253,17 @@ key_columns(Relation rel)
 	return columns;
 }
 
-/* Of the wrappers, only postgres_fdw is known to have a ctid. */
+/* Is this a foreign table of postgres_fdw, the one wrapper that is known to have a ctid? */
 static bool
-has_ctid(const IdemLeaf *leaf)
+is_postgres_fdw(Oid relid)
 {
 	ForeignServer *server;
 	const char *handler;
 
-	if (leaf->rel->rd_rel->relkind != RELKIND_FOREIGN_TABLE)
-		return !leaf->distributed;
+	if (get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE)
+		return false;
 
-	server = GetForeignServer(GetForeignTable(RelationGetRelid(leaf->rel))->serverid);
+	server = GetForeignServer(GetForeignTable(relid)->serverid);
 	handler = get_func_name(GetForeignDataWrapper(server->fdwid)->fdwhandler);
 	return handler != NULL && strcmp(handler, "postgres_fdw_handler") == 0;
 }
@@ -274,10 +276,11 @@ static List *
 batch_columns(const IdemLeaf *leaf)
 {
 	List *key = key_columns(leaf->rel);
+	bool has_ctid = idem_leaf_is_foreign(leaf) ? is_postgres_fdw(RelationGetRelid(leaf->rel)) : !leaf->distributed;
 
 	if (key != NIL)
 		return key;
-	return list_make1(pstrdup(has_ctid(leaf) ? "ctid" : quote_identifier(leaf->column)));
+	return list_make1(pstrdup(has_ctid ? "ctid" : quote_identifier(leaf->column)));
 }
 
 /* Citus and the wrappers cannot skip locked rows, and FOR UPDATE would bring in the rights for updates. */
@@ -286,7 +289,7 @@ can_skip_locked(const IdemLeaf *leaf)
 {
 	Oid named = RelationGetRelid(may_name_leaf(leaf) ? leaf->rel : leaf->target);
 
-	return !leaf->distributed && leaf->rel->rd_rel->relkind == RELKIND_RELATION && !has_row_security(leaf->target) &&
+	return !leaf->distributed && !idem_leaf_is_foreign(leaf) && !has_row_security(leaf->target) &&
 		   pg_class_aclcheck(named, GetUserId(), ACL_UPDATE) == ACLCHECK_OK;
 }
 
@@ -301,13 +304,47 @@ require_coordinator(const IdemLeaf *leaf, Arguments *arguments)
 						RelationGetRelationName(leaf->target))));
 }
 
+/*
+ * What postgres_fdw cannot send whole, it deletes row by row, by ctid alone.
+ * If the remote table has partitions, that also deletes live rows in the others.
+ */
+static void
+require_pushdown(const char *sql, Arguments *arguments)
+{
+	CachedPlan *cached = SPI_plan_get_cached_plan(SPI_prepare(sql, arguments->count, arguments->types));
+	ListCell *statement;
+	ListCell *result;
+
+	if (cached == NULL)
+		elog(ERROR, "could not plan \"%s\"", sql);
+	foreach(statement, cached->stmt_list)
+	{
+		PlannedStmt *planned = lfirst(statement);
+		ModifyTable *modify = (ModifyTable *) planned->planTree;
+
+		if (planned->commandType != CMD_DELETE || !IsA(modify, ModifyTable))
+			continue;
+		foreach(result, modify->resultRelations)
+		{
+			Oid relid = rt_fetch(lfirst_int(result), planned->rtable)->relid;
+
+			if (is_postgres_fdw(relid) && !bms_is_member(foreach_current_index(result), modify->fdwDirectModifyPlans))
+				ereport(ERROR,
+						(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						 errmsg("the server of foreign table \"%s\" cannot run the DELETE whole: set the ttl on that server",
+								get_rel_name(relid)),
+						 errdetail("A row trigger, row security or a time column of a domain keeps it on this side.")));
+		}
+	}
+	ReleaseCachedPlan(cached, NULL);
+}
+
 /* The general way: two plain statements, each of which a remote server can run whole. */
 int64
 idem_delete_by_query(const IdemLeaf *leaf, int64 skip, int limit, int64 *found)
 {
 	Arguments arguments = begin_statements(leaf);
 	List *columns = batch_columns(leaf);
-	char *rows = expired_rows(leaf);
 	StringInfo arrays = makeStringInfo();
 	StringInfo names = makeStringInfo();
 	StringInfo batch = makeStringInfo();
@@ -325,15 +362,21 @@ idem_delete_by_query(const IdemLeaf *leaf, int64 skip, int limit, int64 *found)
 	}
 
 	execute(psprintf("SELECT count(*)%s FROM (SELECT %s %s LIMIT %d OFFSET " INT64_FORMAT "%s) batch", arrays->data,
-					 names->data, rows, limit, skip, can_skip_locked(leaf) ? " FOR UPDATE SKIP LOCKED" : ""),
+					 names->data, expired_rows(leaf, true), limit, skip,
+					 can_skip_locked(leaf) ? " FOR UPDATE SKIP LOCKED" : ""),
 			&arguments);
 	*found = DatumGetInt64(result_value(0, 1));
 
 	if (*found > 0)
 	{
+		/* tableoid means nothing to a remote server. */
+		char *sql = psprintf("DELETE %s%s", expired_rows(leaf, !idem_leaf_is_foreign(leaf)), batch->data);
+
 		for (int column = 2; column <= SPI_tuptable->tupdesc->natts; column++)
 			add_argument(&arguments, SPI_gettypeid(SPI_tuptable->tupdesc, column), result_value(0, column));
-		deleted = execute(psprintf("DELETE %s%s", rows, batch->data), &arguments);
+		if (idem_leaf_is_foreign(leaf))
+			require_pushdown(sql, &arguments);
+		deleted = execute(sql, &arguments);
 	}
 	SPI_finish();
 	return deleted;

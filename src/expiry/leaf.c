@@ -116,36 +116,6 @@ descends_from(Oid relid, Oid ancestor)
 	return list_member_oid(line, ancestor);
 }
 
-/* Opens a candidate.  False if it holds no rows, or was dropped or detached since it was listed. */
-bool
-idem_leaf_open(IdemLeaf *leaf, Oid relid, LOCKMODE lockmode)
-{
-	Relation rel = try_table_open(relid, lockmode);
-
-	if (rel == NULL)
-		return false;
-	if ((rel->rd_rel->relkind == RELKIND_PARTITIONED_TABLE && !leaf->distributed) ||
-		rel->rd_rel->relpersistence == RELPERSISTENCE_TEMP || !descends_from(relid, RelationGetRelid(leaf->target)))
-	{
-		table_close(rel, lockmode);
-		return false;
-	}
-
-	leaf->rel = rel;
-	leaf->attnum = get_attnum(relid, leaf->column);
-	if (leaf->attnum <= 0)
-		elog(ERROR, "\"%s\" lacks the inherited column \"%s\"", RelationGetRelationName(rel), leaf->column);
-	return true;
-}
-
-/* Can the time column be read from the leaf's own pages? */
-bool
-idem_leaf_is_heap(const IdemLeaf *leaf)
-{
-	return leaf->rel->rd_rel->relam == HEAP_TABLE_AM_OID && idem_rows_are_local(leaf->rel) &&
-		   TupleDescAttr(RelationGetDescr(leaf->rel), leaf->attnum - 1)->attgenerated != ATTRIBUTE_GENERATED_VIRTUAL;
-}
-
 /* "column <= cutoff", for the planner's proofs. */
 static List *
 expired_clause(const IdemLeaf *leaf)
@@ -161,12 +131,43 @@ expired_clause(const IdemLeaf *leaf)
 }
 
 /* Do a partition's bounds prove that nothing in it has expired? */
-bool
-idem_leaf_is_too_young(const IdemLeaf *leaf)
+static bool
+is_too_young(const IdemLeaf *leaf)
 {
 	List *bounds = RelationGetPartitionQual(leaf->rel);
 
 	return bounds != NIL && predicate_refuted_by(bounds, expired_clause(leaf), false);
+}
+
+/* Opens a candidate.  False if it can hold no expired rows, or was dropped or detached since it was listed. */
+bool
+idem_leaf_open(IdemLeaf *leaf, Oid relid, LOCKMODE lockmode)
+{
+	Relation rel = try_table_open(relid, lockmode);
+
+	if (rel == NULL)
+		return false;
+
+	if ((rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE || leaf->distributed) &&
+		rel->rd_rel->relpersistence != RELPERSISTENCE_TEMP && descends_from(relid, RelationGetRelid(leaf->target)))
+	{
+		leaf->rel = rel;
+		leaf->attnum = get_attnum(relid, leaf->column);
+		if (leaf->attnum <= 0)
+			elog(ERROR, "\"%s\" lacks the inherited column \"%s\"", RelationGetRelationName(rel), leaf->column);
+		if (!is_too_young(leaf))
+			return true;
+	}
+	table_close(rel, lockmode);
+	return false;
+}
+
+/* Can the time column be read from the leaf's own pages? */
+bool
+idem_leaf_is_heap(const IdemLeaf *leaf)
+{
+	return leaf->rel->rd_rel->relam == HEAP_TABLE_AM_OID && idem_rows_are_local(leaf->rel) &&
+		   TupleDescAttr(RelationGetDescr(leaf->rel), leaf->attnum - 1)->attgenerated != ATTRIBUTE_GENERATED_VIRTUAL;
 }
 
 /* A btree that starts with the time column and holds every expired row, or InvalidOid. */

@@ -38,6 +38,13 @@ idem_leaf_datum(const IdemLeaf *leaf, int64 number)
 	return leaf->type == DATEOID ? DateADTGetDatum((DateADT) number) : TimestampGetDatum(number);
 }
 
+/* Is it a foreign table? */
+static inline bool
+idem_leaf_is_foreign(const IdemLeaf *leaf)
+{
+	return leaf->rel->rd_rel->relkind == RELKIND_FOREIGN_TABLE;
+}
+
 extern Oid idem_table_owner(Oid relid);
 extern Oid idem_time_column_type(Oid relid, AttrNumber attnum);
 
@@ -46,7 +53,6 @@ extern List *idem_leaf_candidates(const IdemLeaf *leaf);
 extern bool idem_leaf_open(IdemLeaf *leaf, Oid relid, LOCKMODE lockmode);
 
 extern bool idem_leaf_is_heap(const IdemLeaf *leaf);
-extern bool idem_leaf_is_too_young(const IdemLeaf *leaf);
 extern Oid idem_leaf_time_index(const IdemLeaf *leaf);
 
 #endif

@@ -87,37 +87,49 @@ lock_target_and_policy(const IdemSweep *sweep)
 	}
 }
 
-/* Lists the leaves that are still to do, and decides how much of those without an index to read. */
-static void
-list_leaves(IdemSweep *sweep, IdemLeaf *leaf)
+/* Drops the candidates that can have no expired rows, and decides how much of those without an index to read. */
+static List *
+survey_leaves(IdemSweep *sweep, IdemLeaf *leaf, List *candidates)
 {
 	uint64 unindexed_blocks = 0;
 	List *leaves = NIL;
-	MemoryContext caller;
 	ListCell *cell;
 
-	foreach(cell, idem_leaf_candidates(leaf))
+	foreach(cell, candidates)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (!idem_leaf_open(leaf, lfirst_oid(cell), AccessShareLock))
 			continue;
-		if (!idem_leaf_is_too_young(leaf))
-		{
-			if (idem_leaf_is_heap(leaf) && !OidIsValid(idem_leaf_time_index(leaf)))
-				unindexed_blocks += RelationGetNumberOfBlocks(leaf->rel);
-			if (lfirst_oid(cell) >= sweep->progress.leaf)
-				leaves = lappend_oid(leaves, lfirst_oid(cell));
-		}
+		if (idem_leaf_is_heap(leaf) && !OidIsValid(idem_leaf_time_index(leaf)))
+			unindexed_blocks += RelationGetNumberOfBlocks(leaf->rel);
+		leaves = lappend_oid(leaves, lfirst_oid(cell));
 
 		/* Thousands of partitions would fill the lock table. */
 		table_close(leaf->rel, AccessShareLock);
 	}
 
+	sweep->progress.divisions = sweep->search.pass == 0 ? 1 : idem_search_divisions(unindexed_blocks);
+	return leaves;
+}
+
+/* Lists the leaves that are still to do.  Only the worker that begins a pass spends its time on a survey. */
+static void
+list_leaves(IdemSweep *sweep, IdemLeaf *leaf)
+{
+	List *candidates = idem_leaf_candidates(leaf);
+	MemoryContext caller;
+	ListCell *cell;
+
+	if (sweep->progress.divisions == 0)
+		candidates = survey_leaves(sweep, leaf, candidates);
+	sweep->search.divisions = sweep->progress.divisions;
+
 	caller = MemoryContextSwitchTo(sweep->context);
-	sweep->leaves = list_copy(leaves);
+	foreach(cell, candidates)
+		if (lfirst_oid(cell) >= sweep->progress.leaf)
+			sweep->leaves = lappend_oid(sweep->leaves, lfirst_oid(cell));
 	MemoryContextSwitchTo(caller);
 	sweep->listed = true;
-	sweep->search.divisions = sweep->search.pass == 0 ? 1 : idem_search_divisions(unindexed_blocks);
 }
 
 /* Deletes a batch from an open leaf.  True if it was the leaf's last. */

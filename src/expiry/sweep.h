@@ -16,7 +16,8 @@ typedef struct IdemProgress
 {
 	TimestampTz started_at; /* rows that expire later are for the next pass */
 	int64 deleted;
-	Oid leaf; /* those with a lower OID are done */
+	uint32 divisions; /* see IdemSearch; 0 until decided */
+	Oid leaf;		  /* those with a lower OID are done */
 	IdemSearchPosition position;
 	int64 survivors; /* rows of the leaf that a query found and could not delete */
 } IdemProgress;

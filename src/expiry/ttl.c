@@ -31,7 +31,7 @@ PG_FUNCTION_INFO_V1(idem_worker_running);
 /* How long a call for all tables waits for one of them, unless lock_timeout is set. */
 #define ALL_TABLES_LOCK_TIMEOUT "1s"
 
-/* Checks the first argument, and locks it so that its owner and columns stay, and then its policy. */
+/* Checks the first argument, and locks it so that its owner and columns stay. */
 static Oid
 lock_target(FunctionCallInfo fcinfo, const char *function)
 {
@@ -54,8 +54,6 @@ lock_target(FunctionCallInfo fcinfo, const char *function)
 				 errmsg("\"%s\" cannot have a ttl: it is %s", RelationGetRelationName(rel),
 						IsCatalogRelation(rel) ? "a system catalog" : "not a table")));
 	relation_close(rel, NoLock);
-
-	idem_lock_policy(target, true);
 	return target;
 }
 
@@ -69,24 +67,35 @@ refuse_key_table(const IdemPolicy *policy)
 				 errmsg("\"%s\" is a key table: set its ttl with idem.create_key_table", get_rel_name(policy->target))));
 }
 
-/* Puts a policy in force.  Saying the same again writes nothing. */
+/* Does the old policy, if any, already say all that the new one does? */
+static bool
+says_the_same(const IdemPolicy *old, const IdemPolicy *policy)
+{
+	return old != NULL && old->attnum == policy->attnum && (old->key_table || !policy->key_table) &&
+		   memcmp(&old->ttl, &policy->ttl, sizeof(Interval)) == 0;
+}
+
+/* Puts a policy in force.  Saying the same again, as programs do on each start, neither writes nor waits. */
 static void
 put_in_force(IdemPolicy *policy)
 {
-	IdemPolicy *old = idem_policy_of(policy->target);
-	bool same = old != NULL && old->attnum == policy->attnum && old->key_table >= policy->key_table &&
-				memcmp(&old->ttl, &policy->ttl, sizeof(Interval)) == 0;
+	IdemPolicy *old;
 
 	(void) idem_time_column_type(policy->target, policy->attnum);
-	if (!same)
-	{
-		if (!policy->key_table)
-			refuse_key_table(old);
-		policy->total_deleted = old ? old->total_deleted : 0;
-		idem_policy_remove(policy->target);
-		idem_policy_add(policy);
-	}
 	idem_launcher_notify_again();
+	if (says_the_same(idem_policy_of(policy->target), policy))
+		return;
+
+	idem_lock_policy(policy->target, true);
+	old = idem_policy_of(policy->target);
+	if (says_the_same(old, policy))
+		return;
+	if (!policy->key_table)
+		refuse_key_table(old);
+
+	policy->total_deleted = old ? old->total_deleted : 0;
+	idem_policy_remove(policy->target);
+	idem_policy_add(policy);
 }
 
 /* idem.set_ttl(target, ttl, time_column) */
@@ -124,6 +133,7 @@ idem_drop_ttl(PG_FUNCTION_ARGS)
 {
 	Oid target = lock_target(fcinfo, "idem.drop_ttl()");
 
+	idem_lock_policy(target, true);
 	refuse_key_table(idem_policy_of(target));
 	idem_policy_remove(target);
 	PG_RETURN_VOID();
@@ -158,13 +168,12 @@ policies_to_expire(FunctionCallInfo fcinfo)
 	return list_make1(policy);
 }
 
-/* Commits and goes on in READ COMMITTED, where a row that was renewed meanwhile is no failure. */
+/* Commits, and leaves a transaction that has no snapshot yet. */
 static void
 next_transaction(void)
 {
 	SPI_commit();
 	SPI_start_transaction();
-	XactIsoLevel = XACT_READ_COMMITTED;
 }
 
 /* One whole pass over a table.  Returns the error that ended it, if any. */
@@ -180,6 +189,9 @@ expire_table(const IdemPolicy *policy, bool one_of_many, TimestampTz *rest_until
 
 		idem_rest_until(*rest_until);
 		start = GetCurrentTimestamp();
+
+		/* At this level a row that was renewed meanwhile is no failure. */
+		XactIsoLevel = XACT_READ_COMMITTED;
 		if (one_of_many && LockTimeout == 0)
 			(void) set_config_option("lock_timeout", ALL_TABLES_LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
 									 GUC_ACTION_LOCAL, true, 0, false);
