@@ -15,9 +15,9 @@
 #endif
 
 #if PG_VERSION_NUM < 180000
-#define idem_key_beginscan(heap, index, snapshot) index_beginscan(heap, index, snapshot, 1, 0)
+#define idem_key_beginscan(heap, index, snapshot, nkeys) index_beginscan(heap, index, snapshot, nkeys, 0)
 #else
-#define idem_key_beginscan(heap, index, snapshot) index_beginscan(heap, index, snapshot, NULL, 1, 0)
+#define idem_key_beginscan(heap, index, snapshot, nkeys) index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #endif
 
 #endif

@@ -146,7 +146,7 @@ typedef struct IdemKeyChange
 {
 	IdemKeyAction action;
 	text *key;
-	int64 token;
+	int64 token;			   /* none for execute_once */
 	const Interval *lease;	   /* to extend */
 	NullableDatum status_code; /* to complete */
 	NullableDatum response;

@@ -193,6 +193,10 @@ check_holder(const IdemKeyTable *table, const IdemKeyChange *change, const Round
 	else
 		return;
 
+	if (change->token == KEY_NO_TOKEN)
+		ereport(ERROR,
+				(errcode(ERRCODE_IDEM_FENCED),
+				 errmsg("%s was removed or changed by the sql that it guards", idem_key_describe(table, change->key))));
 	ereport(ERROR,
 			(errcode(ERRCODE_IDEM_FENCED),
 			 errmsg("token %lld does not hold %s: %s", (long long) change->token, idem_key_describe(table, change->key), reason)));

@@ -9,17 +9,23 @@
  */
 #include "postgres.h"
 
+#include "access/itup.h"
+#include "access/relscan.h"
 #include "access/stratnum.h"
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "executor/executor.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "keys/compat.h"
 #include "keys/keys.h"
+
+/* After so many keys in one call, looking up the greatest key is likely to pay. */
+#define LONG_BATCH 32
 
 typedef struct DirectState
 {
@@ -30,6 +36,8 @@ typedef struct DirectState
 	IndexScanDesc dirty_scan; /* kept from key to key, or NULL */
 	TupleTableSlot *found;
 	TupleTableSlot *written; /* made at the first write */
+	int64 fetches;
+	text *ceiling; /* in a long batch: no greater key was in the index; or NULL */
 } DirectState;
 
 /* Puts the key's row, as the scan's snapshot sees it, into state->found. */
@@ -58,7 +66,7 @@ probe_dirty(IdemKeyTable *table, text *key)
 	bool found;
 
 	if (state->dirty_scan == NULL)
-		state->dirty_scan = idem_key_beginscan(table->rel, state->key_index, &state->dirty);
+		state->dirty_scan = idem_key_beginscan(table->rel, state->key_index, &state->dirty, 1);
 	found = probe(state, state->dirty_scan, key);
 	MemoryContextSwitchTo(caller);
 	return found;
@@ -79,12 +87,48 @@ probe_latest(IdemKeyTable *table, text *key)
 {
 	DirectState *state = table->state;
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	IndexScanDesc scan = idem_key_beginscan(table->rel, state->key_index, snapshot);
+	IndexScanDesc scan = idem_key_beginscan(table->rel, state->key_index, snapshot, 1);
 	bool found = probe(state, scan, key);
 
 	index_endscan(scan);
 	UnregisterSnapshot(snapshot);
 	return found;
+}
+
+/* The greatest key in the index, dead or alive; NULL if there is none. */
+static text *
+greatest_key(IdemKeyTable *table)
+{
+	DirectState *state = table->state;
+	MemoryContext caller = MemoryContextSwitchTo(state->context);
+	IndexScanDesc scan = idem_key_beginscan(table->rel, state->key_index, &state->dirty, 0);
+	text *key = NULL;
+	bool isnull;
+
+	scan->xs_want_itup = true;
+	index_rescan(scan, NULL, 0, NULL, 0);
+	if (index_getnext_tid(scan, BackwardScanDirection) != NULL)
+		key = DatumGetTextPCopy(index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull));
+	index_endscan(scan);
+	MemoryContextSwitchTo(caller);
+	return key;
+}
+
+/*
+ * Is the key, one of a long batch, beyond all that were there before?  Then it
+ * is not worth looking for.  That is so for most keys that rise with time, such
+ * as offsets and version 7 UUIDs.
+ */
+static bool
+is_above_ceiling(IdemKeyTable *table, text *key)
+{
+	DirectState *state = table->state;
+
+	if (++state->fetches == LONG_BATCH)
+		state->ceiling = greatest_key(table);
+	return state->ceiling != NULL &&
+		   DatumGetBool(DirectFunctionCall2Coll(text_gt, state->key_index->rd_indcollation[0],
+												PointerGetDatum(key), PointerGetDatum(state->ceiling)));
 }
 
 /* Finds the key's latest committed row.  If it has none but is being inserted, waits to see. */
@@ -122,7 +166,7 @@ direct_fetch(IdemKeyTable *table, text *key, bool will_insert, IdemKeyRow *row)
 {
 	DirectState *state = table->state;
 
-	if (!find_latest(table, key, will_insert))
+	if ((will_insert && is_above_ceiling(table, key)) || !find_latest(table, key, will_insert))
 		return false;
 
 	/* Reading it again under the transaction's snapshot also takes the row's predicate lock. */
@@ -189,6 +233,9 @@ direct_insert(IdemKeyTable *table, const IdemKeyRow *row)
 	table_tuple_complete_speculative(table->rel, slot, token, unique);
 	SpeculativeInsertionLockRelease(xid);
 
+	/* Someone else is adding keys up here too. */
+	if (!unique)
+		state->ceiling = NULL;
 	CommandCounterIncrement();
 	return unique;
 }
