@@ -17,6 +17,7 @@
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "parser/analyze.h"
+#include "storage/buffile.h"
 #include "tcop/tcopprot.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
@@ -32,6 +33,8 @@
 #if PG_VERSION_NUM < 150000
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
 #define pg_prng_double(state) ((double) random() / ((double) MAX_RANDOM_VALUE + 1))
+
+#define TUPLESORT_NONE false
 
 #define MAT_SRF_USE_EXPECTED_DESC 0x01
 
@@ -77,10 +80,37 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 #define idem_owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define idem_schema_aclcheck(schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
 #define idem_string_to_names(string) stringToQualifiedNameList(string)
+#define idem_plan_permissions(plan) ((plan)->rtable)
+#define idem_init_range_table(estate, pstate) ExecInitRangeTable(estate, (pstate)->p_rtable)
+#define idem_insert_index_tuples(table, slot, estate) ExecInsertIndexTuples(table, slot, estate, false, false, NULL, NIL)
+#define ExecGetRootToChildMap(table, estate) ((table)->ri_RootToPartitionMap)
+
+typedef RangeTblEntry RTEPermissionInfo;
+
+static inline size_t
+BufFileReadMaybeEOF(BufFile *file, void *buffer, size_t size, bool eof_ok)
+{
+	size_t read = BufFileRead(file, buffer, size);
+
+	if (read != size && (read != 0 || !eof_ok))
+		ereport(ERROR,
+				(errcode_for_file_access(),
+				 errmsg("could not read from temporary file: read only %zu of %zu bytes", read, size)));
+	return read;
+}
 #else
 #define idem_owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
 #define idem_schema_aclcheck(schema, role, mode) object_aclcheck(NamespaceRelationId, schema, role, mode)
 #define idem_string_to_names(string) stringToQualifiedNameList(string, NULL)
+#define idem_plan_permissions(plan) ((plan)->permInfos)
+#define idem_insert_index_tuples(table, slot, estate) ExecInsertIndexTuples(table, slot, estate, false, false, NULL, NIL, false)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define idem_init_range_table(estate, pstate) \
+	ExecInitRangeTable(estate, (pstate)->p_rtable, (pstate)->p_rteperminfos, bms_make_singleton(1))
+#elif PG_VERSION_NUM >= 160000
+#define idem_init_range_table(estate, pstate) ExecInitRangeTable(estate, (pstate)->p_rtable, (pstate)->p_rteperminfos)
 #endif
 
 #if PG_VERSION_NUM < 170000

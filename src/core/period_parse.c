@@ -18,9 +18,9 @@
 /* A date and time as written. */
 typedef struct Spelling
 {
-	const char *key;  /* all of the argument, for messages */
-	IdemGrain grain;  /* the finest unit written; none for an instant */
-	Timestamp local;  /* the start, on the wall clock */
+	const char *key; /* all of the argument, for messages */
+	IdemGrain grain; /* the finest unit written; none for an instant */
+	Timestamp local; /* the start, on the wall clock */
 	bool has_offset;
 	int64 offset;
 } Spelling;

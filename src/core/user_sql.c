@@ -49,6 +49,8 @@ resolve_param(ParseState *pstate, ParamRef *ref)
 {
 	const IdemParams *params = pstate->p_ref_hook_state;
 
+	if (ref->number > 3 && ref->number - 3 <= list_length(params->extra))
+		return copyObject((Node *) list_nth(params->extra, ref->number - 4));
 	if (ref->number == 3)
 		return (Node *) make_constant(JSONBOID, PointerGetDatum(params->params), params->params == NULL);
 	if (ref->number != 1 && ref->number != 2)
@@ -58,6 +60,14 @@ resolve_param(ParseState *pstate, ParamRef *ref)
 	if (ref->number == 1)
 		return (Node *) make_constant(params->bound_type, params->from, false);
 	return (Node *) make_constant(params->bound_type, params->to, params->to_is_null);
+}
+
+/* Gives a value the next free parameter, and returns its number. */
+int
+idem_params_add(IdemParams *params, Datum value, Oid type)
+{
+	params->extra = lappend(params->extra, make_constant(type, value, false));
+	return 3 + list_length(params->extra);
 }
 
 /* Makes a parser know $1, $2 and $3. */
@@ -126,7 +136,7 @@ idem_analyze_user_sql(const char *statement, const IdemParams *params)
 	Query *query;
 
 	error_context_stack = &callback;
-	query = parse_analyze_withcb(raw, statement, idem_params_setup, unconstify(IdemParams *, params), NULL);
+	query = parse_analyze_withcb(raw, statement, idem_params_setup, unconstify(IdemParams *, params), params->tables);
 	error_context_stack = callback.previous;
 	return query;
 }

@@ -18,7 +18,13 @@ typedef struct IdemParams
 	Datum to;
 	bool to_is_null; /* the slice is one value */
 	Jsonb *params;
+
+	/* For SQL that idem writes: the constants from $4 on, and named tuplestores. */
+	List *extra;
+	QueryEnvironment *tables;
 } IdemParams;
+
+extern int idem_params_add(IdemParams *params, Datum value, Oid type);
 
 /* A ParserSetupHook whose argument is an IdemParams. */
 extern void idem_params_setup(ParseState *pstate, void *params);

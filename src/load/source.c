@@ -29,7 +29,6 @@ static bool
 is_table_name(const char *source)
 {
 	ErrorContextCallback callback = {error_context_stack, idem_user_sql_error_position, unconstify(char *, source)};
-	uint16 *tokens = palloc(sizeof(uint16) * ScanKeywords.num_keywords);
 	core_yy_extra_type extra;
 	core_yyscan_t scanner;
 	core_YYSTYPE value;
@@ -37,11 +36,8 @@ is_table_name(const char *source)
 	int first;
 	int second;
 
-	/* The server's own table of tokens is not exported; which keyword it is does not matter here. */
-	memset(tokens, 0xff, sizeof(uint16) * ScanKeywords.num_keywords);
-
 	error_context_stack = &callback;
-	scanner = scanner_init(source, &extra, &ScanKeywords, tokens);
+	scanner = scanner_init(source, &extra, &ScanKeywords, ScanKeywordTokens);
 	first = core_yylex(&value, &location, scanner);
 	second = first != 0 ? core_yylex(&value, &location, scanner) : 0;
 	scanner_finish(scanner);

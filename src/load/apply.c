@@ -1,0 +1,226 @@
+/*
+ * apply.c
+ *		Bringing the stored rows into line with a source that has been read.
+ *
+ * The comparison locks no row, so plain DML and upserts can change the table
+ * between it and the write.  The write then misses a row or meets a key that
+ * was not there.  A trigger that suppresses a write, or a true duplicate, looks
+ * just the same.  To tell which it was, we undo the write and compare again: if
+ * the stored rows are the same, the failure is real; if not, we start over.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/xact.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+
+#include "core/compat.h"
+#include "core/errors.h"
+#include "load/apply.h"
+#include "load/execute.h"
+#include "load/key.h"
+#include "load/slice.h"
+#include "load/sql_text.h"
+#include "load/write.h"
+
+/* After this many attempts the comparison locks its rows, so that busy ones cannot starve the load. */
+#define UNLOCKED_ATTEMPTS 2
+#define MAX_ATTEMPTS 100
+
+typedef struct StoredScan
+{
+	IdemLoad *load;
+	IdemDiff *diff;
+} StoredScan;
+
+/* The query for the stored rows: the load's columns, then tableoid and ctid. */
+static char *
+scan_sql(const IdemLoad *load, const char *where, bool lock_rows)
+{
+	Bitmapset *keys = idem_load_key_columns(load);
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "SELECT ");
+	for (int i = 0; i < load->desc->natts; i++)
+		appendStringInfo(&sql, "%s, ", load->first_wins && !bms_is_member(i, keys) ? "NULL" : idem_sql_attribute(load, load->attnums[i]));
+	appendStringInfo(&sql, "%s, %s FROM %s WHERE %s%s", idem_sql_attribute(load, TableOidAttributeNumber),
+					 idem_sql_attribute(load, SelfItemPointerAttributeNumber), idem_sql_target(load), where,
+					 lock_rows ? " FOR NO KEY UPDATE" : "");
+	return sql.data;
+}
+
+/* Hands a stored row to the comparison. */
+static void
+add_stored_row(TupleTableSlot *row, void *arg)
+{
+	StoredScan *scan = arg;
+	IdemSlice *slice = scan->load->slice;
+	int ncolumns = scan->load->desc->natts;
+
+	if (slice != NULL && slice->approximate && !idem_slice_contains(slice, row->tts_values[slice->column]))
+		return;
+	idem_diff_add_stored(scan->diff, row->tts_values, row->tts_isnull, DatumGetObjectId(row->tts_values[ncolumns]),
+						 (ItemPointer) DatumGetPointer(row->tts_values[ncolumns + 1]));
+}
+
+/* Compares the source with the stored rows that a snapshot sees. */
+static IdemChanges *
+compare(IdemLoad *load, IdemDiff *diff, const char *sql, Snapshot (*take_snapshot)(void), List **snapshots)
+{
+	StoredScan scan = {load, diff};
+	PlannedStmt *plan = idem_sql_plan(load, sql, false);
+
+	/*
+	 * Taken after planning, which may wait for a partition.  Kept to the end,
+	 * so that no row that we know by its ctid is vacuumed and replaced.
+	 */
+	Snapshot snapshot = RegisterSnapshot(take_snapshot());
+
+	*snapshots = lappend(*snapshots, snapshot);
+	idem_diff_begin(diff);
+	idem_execute(plan, sql, snapshot, load->params.tables, add_stored_row, &scan);
+	return idem_diff_end(diff);
+}
+
+/* Writes all changes, or raises. */
+static void
+write_changes(IdemLoad *load, IdemChanges *changes, Tuplestorestate *inserts)
+{
+	int64 missed = idem_write_sql(load, changes, inserts);
+
+	if (missed != 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_IDEM_CHECK_FAILED),
+				 errmsg("a trigger or a row security policy suppressed %lld of the %lld writes to \"%s\"", (long long) missed,
+						(long long) (changes->ndeletes + changes->nupdates + changes->ninserts), load->name)));
+	if (inserts == NULL && changes->ninserts > 0)
+		idem_write_bulk(load, changes);
+}
+
+/* Writes all changes and returns NULL, or writes none and returns an error that another writer may have caused. */
+static ErrorData *
+try_to_write(IdemLoad *load, IdemChanges *changes)
+{
+	Tuplestorestate *inserts = changes->ninserts > 0 && !idem_can_write_bulk(load) ? idem_spool_inserts(changes) : NULL;
+	ResourceOwner owner = CurrentResourceOwner;
+	ErrorData *volatile error = NULL;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(load->context);
+	PG_TRY();
+	{
+		write_changes(load, changes, inserts);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(load->context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(load->context);
+	CurrentResourceOwner = owner;
+
+	if (inserts != NULL)
+		tuplestore_end(inserts);
+	if (error != NULL && error->sqlerrcode != ERRCODE_IDEM_CHECK_FAILED && error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
+		error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
+		ReThrowError(error);
+	return error;
+}
+
+/* Raises 40001. */
+static void
+report_concurrent_change(const IdemLoad *load)
+{
+	ereport(ERROR,
+			(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			 errmsg("could not serialize the load, since another transaction changed %s; try again",
+					load->slice != NULL ? idem_slice_describe(load) : psprintf("its rows in \"%s\"", load->name))));
+}
+
+/* Writes what needs and may be written, and sets the counts.  Returns as try_to_write does. */
+static ErrorData *
+write_and_count(IdemLoad *load, IdemChanges *changes)
+{
+	ErrorData *error = NULL;
+
+	if (load->slice != NULL && !idem_load_may_clear(load, changes->ndeletes))
+		return NULL;
+	if (changes->ndeletes + changes->nupdates + changes->ninserts > 0)
+		error = try_to_write(load, changes);
+
+	load->inserted = changes->ninserts;
+	load->updated = changes->nupdates;
+	load->deleted = changes->ndeletes;
+	load->unchanged = load->read - load->inserted - load->updated - (load->slice != NULL ? 0 : load->deleted);
+	return error;
+}
+
+/* Under READ COMMITTED, each attempt gets a new snapshot. */
+static void
+apply_with_retries(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactly_where, List **snapshots)
+{
+	bool may_lock = !load->first_wins && (pg_class_aclcheck(load->relid, GetUserId(), ACL_UPDATE) == ACLCHECK_OK ||
+										  pg_attribute_aclcheck_all(load->relid, GetUserId(), ACL_UPDATE, ACLMASK_ANY) == ACLCHECK_OK);
+	ErrorData *error = NULL;
+	uint64 fingerprint = 0;
+
+	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
+	{
+		bool lock_rows = may_lock && attempt >= UNLOCKED_ATTEMPTS;
+		IdemChanges *changes = compare(load, diff, scan_sql(load, lock_rows ? exactly_where : where, lock_rows), GetTransactionSnapshot, snapshots);
+
+		if (error != NULL && changes->fingerprint == fingerprint)
+			ReThrowError(error);
+		fingerprint = changes->fingerprint;
+		error = write_and_count(load, changes);
+		if (error == NULL)
+			return;
+	}
+	report_concurrent_change(load);
+}
+
+/*
+ * At higher levels there is one snapshot, which may be older than the slice's
+ * lock.  A replace must not miss the rows of the load that it waited for.
+ */
+static void
+apply_once(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
+{
+	char *sql = scan_sql(load, where, false);
+	uint64 latest = load->slice != NULL ? compare(load, diff, sql, GetLatestSnapshot, snapshots)->fingerprint : 0;
+	IdemChanges *changes = compare(load, diff, sql, GetTransactionSnapshot, snapshots);
+	uint64 fingerprint = changes->fingerprint;
+	ErrorData *error;
+
+	if (load->slice != NULL && fingerprint != latest)
+		report_concurrent_change(load);
+
+	error = write_and_count(load, changes);
+	if (error == NULL)
+		return;
+	if (compare(load, diff, sql, GetLatestSnapshot, snapshots)->fingerprint != fingerprint)
+		report_concurrent_change(load);
+	ReThrowError(error);
+}
+
+/* Compares and writes. */
+void
+idem_apply(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactly_where)
+{
+	List *snapshots = NIL;
+	ListCell *cell;
+
+	if (IsolationUsesXactSnapshot())
+		apply_once(load, diff, where, &snapshots);
+	else
+		apply_with_retries(load, diff, where, exactly_where, &snapshots);
+
+	foreach(cell, snapshots)
+		UnregisterSnapshot(lfirst(cell));
+}

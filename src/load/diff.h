@@ -1,0 +1,27 @@
+/*
+ * diff.h
+ *		Comparing a source with the stored rows, within maintenance_work_mem.
+ *
+ * Add all source rows.  Then, any number of times: begin, add all stored rows,
+ * and end, which gives the changes.
+ */
+#ifndef IDEM_DIFF_H
+#define IDEM_DIFF_H
+
+#include "load/changes.h"
+
+typedef struct IdemDiff IdemDiff;
+
+extern IdemDiff *idem_diff_create(const IdemLoad *load, double expected_rows);
+extern void idem_diff_destroy(IdemDiff *diff);
+
+/* An IdemSourceCallback whose argument is the diff. */
+extern void idem_diff_add_source(Datum *values, bool *nulls, bool deletes, void *arg);
+
+extern void idem_diff_begin(IdemDiff *diff);
+extern void idem_diff_add_stored(IdemDiff *diff, const Datum *values, const bool *nulls, Oid table, ItemPointer tid);
+
+/* The changes last until the next begin. */
+extern IdemChanges *idem_diff_end(IdemDiff *diff);
+
+#endif

@@ -1,0 +1,28 @@
+/*
+ * former.h
+ *		Making rows of the target from a load's columns, as INSERT does.
+ */
+#ifndef IDEM_FORMER_H
+#define IDEM_FORMER_H
+
+#include "nodes/execnodes.h"
+
+#include "load/load.h"
+
+typedef struct IdemFormer
+{
+	const IdemLoad *load;
+	EState *estate;
+	ResultRelInfo *result;	   /* the target; its indexes are not open */
+	ExprState **defaults;	   /* for each column of the target; NULL where none is needed */
+	bool has_volatile_default; /* other than a sequence: it might read the target */
+} IdemFormer;
+
+extern IdemFormer *idem_former_create(const IdemLoad *load);
+extern void idem_former_destroy(IdemFormer *former);
+
+/* Defaults live in the estate's per-tuple memory, which the caller resets. */
+extern void idem_former_fill(IdemFormer *former, const Datum *values, const bool *nulls, TupleTableSlot *slot);
+extern void idem_former_complete(IdemFormer *former, ResultRelInfo *table, TupleTableSlot *slot);
+
+#endif

@@ -1,0 +1,14 @@
+/*
+ * staged.h
+ *		Loads in plain SQL, for tables whose rows live elsewhere.
+ */
+#ifndef IDEM_STAGED_H
+#define IDEM_STAGED_H
+
+#include "load/load.h"
+
+/* For a load whose columns, key and privileges are settled.  They set its counts. */
+extern void idem_staged_replace(IdemLoad *load);
+extern void idem_staged_upsert(IdemLoad *load);
+
+#endif

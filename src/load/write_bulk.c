@@ -1,0 +1,183 @@
+/*
+ * write_bulk.c
+ *		Inserting many rows at a time, as COPY does.
+ *
+ * That takes one buffer lock and one WAL record for a page of rows.  It is the
+ * same as an INSERT only if nothing can look at the table between two rows.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "executor/execPartition.h"
+#include "executor/executor.h"
+#include "utils/rls.h"
+
+#include "core/compat.h"
+#include "load/former.h"
+#include "load/slice.h"
+#include "load/tree.h"
+#include "load/write.h"
+
+#define BATCH_ROWS 1000
+#define BATCH_BYTES ((Size) 256 * 1024)
+
+typedef struct Bulk
+{
+	IdemFormer *former;
+	ModifyTableState *modify; /* only for routing */
+	PartitionTupleRouting *routing;
+
+	/* Rows that wait for one table, which has the target's layout. */
+	ResultRelInfo *table;
+	TupleTableSlot *slots[BATCH_ROWS];
+	int count;
+	Size bytes;
+} Bulk;
+
+/* Would the executor do nothing for an insert that we leave out? */
+bool
+idem_can_write_bulk(const IdemLoad *load)
+{
+	IdemTree tree = idem_tree_inspect(load->target);
+	IdemFormer *former;
+	bool has_volatile_default;
+
+	if (!tree.is_local || tree.has_triggers || check_enable_rls(load->relid, InvalidOid, false) == RLS_ENABLED ||
+		(load->slice != NULL && load->slice->check_on_write))
+		return false;
+
+	former = idem_former_create(load);
+	has_volatile_default = former->has_volatile_default;
+	idem_former_destroy(former);
+	return !has_volatile_default;
+}
+
+/* Stores rows and their index entries. */
+static void
+insert_rows(EState *estate, ResultRelInfo *table, TupleTableSlot **slots, int count)
+{
+	MemoryContext previous = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+
+	table_multi_insert(table->ri_RelationDesc, slots, count, estate->es_output_cid, 0, NULL);
+	MemoryContextSwitchTo(previous);
+
+	for (int i = 0; i < count; i++)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (table->ri_NumIndices > 0)
+			idem_insert_index_tuples(table, slots[i], estate);
+		ExecClearTuple(slots[i]);
+	}
+}
+
+/* Stores the waiting rows. */
+static void
+flush(Bulk *bulk)
+{
+	if (bulk->count > 0)
+		insert_rows(bulk->former->estate, bulk->table, bulk->slots, bulk->count);
+	bulk->count = 0;
+	bulk->bytes = 0;
+}
+
+/* The table that a row belongs in. */
+static ResultRelInfo *
+route(Bulk *bulk, TupleTableSlot *slot)
+{
+	IdemFormer *former = bulk->former;
+	ResultRelInfo *leaf;
+
+	if (bulk->routing == NULL)
+		return former->result;
+
+	leaf = ExecFindPartition(bulk->modify, former->result, bulk->routing, slot, former->estate);
+	if (leaf->ri_TrigDesc != NULL || leaf->ri_FdwRoutine != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg("partition \"%s\" was altered during the load; try again", RelationGetRelationName(leaf->ri_RelationDesc))));
+	return leaf;
+}
+
+/* Adds one row. */
+static void
+add_row(Bulk *bulk, const Datum *values, const bool *nulls)
+{
+	IdemFormer *former = bulk->former;
+	int place = bulk->count;
+	TupleTableSlot *slot;
+	ResultRelInfo *table;
+	TupleConversionMap *map;
+
+	if (bulk->slots[place] == NULL)
+		bulk->slots[place] = ExecInitExtraTupleSlot(former->estate, RelationGetDescr(former->load->target), &TTSOpsHeapTuple);
+	slot = bulk->slots[place];
+	idem_former_fill(former, values, nulls, slot);
+
+	table = route(bulk, slot);
+	if (table != bulk->table)
+	{
+		flush(bulk);
+		bulk->slots[place] = bulk->slots[0];
+		bulk->slots[0] = slot;
+		bulk->table = table;
+	}
+
+	map = bulk->routing != NULL ? ExecGetRootToChildMap(table, former->estate) : NULL;
+	if (map != NULL)
+	{
+		slot = execute_attr_map_slot(map->attrMap, slot, table->ri_PartitionTupleSlot);
+		idem_former_complete(former, table, slot);
+		insert_rows(former->estate, table, &slot, 1);
+		return;
+	}
+
+	idem_former_complete(former, table, slot);
+	bulk->bytes += ExecFetchSlotHeapTuple(slot, true, NULL)->t_len;
+	if (++bulk->count == BATCH_ROWS || bulk->bytes > BATCH_BYTES)
+		flush(bulk);
+}
+
+/* Writes the inserts.  The caller has checked the privileges. */
+void
+idem_write_bulk(const IdemLoad *load, IdemChanges *changes)
+{
+	Bulk bulk = {idem_former_create(load)};
+	EState *estate = bulk.former->estate;
+	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+
+	estate->es_output_cid = GetCurrentCommandId(true);
+	if (load->target->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+	{
+		bulk.modify = makeNode(ModifyTableState);
+		bulk.modify->ps.state = estate;
+		bulk.modify->operation = CMD_INSERT;
+		bulk.modify->mt_nrels = 1;
+		bulk.modify->resultRelInfo = bulk.modify->rootResultRelInfo = bulk.former->result;
+		bulk.routing = ExecSetupPartitionTupleRouting(estate, load->target);
+	}
+	else
+		ExecOpenIndices(bulk.former->result, false);
+
+	for (;;)
+	{
+		Datum *values;
+		bool *nulls;
+		bool found;
+
+		MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
+		found = idem_changes_next_insert(changes, &values, &nulls);
+		MemoryContextSwitchTo(estate->es_query_cxt);
+		if (!found)
+			break;
+		add_row(&bulk, values, nulls);
+		ResetPerTupleExprContext(estate);
+	}
+	flush(&bulk);
+
+	MemoryContextSwitchTo(caller);
+	if (bulk.routing != NULL)
+		ExecCleanupTupleRouting(bulk.modify, bulk.routing);
+	idem_former_destroy(bulk.former);
+	CommandCounterIncrement();
+}

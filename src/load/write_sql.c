@@ -1,0 +1,187 @@
+/*
+ * write_sql.c
+ *		Writing changes through the executor.
+ *
+ * Triggers, row security, constraints and privileges then act as for any DML.
+ * All changes make one statement, so that foreign keys are checked against the
+ * final state.  Its parts run in the order in which their counts are read:
+ * deletes free the unique values that updates and inserts may need.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+
+#include "core/errors.h"
+#include "load/execute.h"
+#include "load/slice.h"
+#include "load/sql_text.h"
+#include "load/write.h"
+
+typedef struct Statement
+{
+	IdemLoad *load;
+	StringInfoData parts;
+	StringInfoData counts; /* for each part: its rows, and those of them outside the slice */
+	int64 written;
+	int64 strays;
+} Statement;
+
+/* Moves the inserts to a spool that SQL can read. */
+Tuplestorestate *
+idem_spool_inserts(IdemChanges *changes)
+{
+	Tuplestorestate *spool = idem_spool_create();
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "idem inserts", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext previous = MemoryContextSwitchTo(scratch);
+	Datum *values;
+	bool *nulls;
+
+	while (idem_changes_next_insert(changes, &values, &nulls))
+	{
+		tuplestore_putvalues(spool, changes->format->load->desc, values, nulls);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(previous);
+	MemoryContextDelete(scratch);
+	return spool;
+}
+
+/* Opens a part of the statement. */
+static void
+begin_part(Statement *statement, const char *name)
+{
+	const char *comma = statement->parts.len > 0 ? ", " : "";
+
+	appendStringInfo(&statement->parts, "%s\"idem %s\" (inside) AS (", comma, name);
+	appendStringInfo(&statement->counts, "%s(SELECT pg_catalog.count(*) FROM \"idem %s\"), ", comma, name);
+	appendStringInfo(&statement->counts, "(SELECT pg_catalog.count(*) FROM \"idem %s\" WHERE inside IS NOT TRUE)", name);
+}
+
+/* Closes it.  A trigger or a default could put a written row outside the slice, where the next run would not find it. */
+static void
+end_part(Statement *statement, bool writes_rows)
+{
+	const IdemSlice *slice = statement->load->slice;
+
+	appendStringInfo(&statement->parts, " RETURNING %s)", writes_rows && slice != NULL ? slice->predicate : "true");
+}
+
+/* Appends the join to the stored rows that the changes address.  The slice, or else the key, prunes partitions. */
+static void
+append_join(Statement *statement, const char *rows)
+{
+	const IdemLoad *load = statement->load;
+	StringInfo sql = &statement->parts;
+
+	appendStringInfo(sql, "%s WHERE %s OPERATOR(pg_catalog.=) \"idem tid\" AND %s OPERATOR(pg_catalog.=) \"idem table\"",
+					 quote_identifier(rows), idem_sql_attribute(load, SelfItemPointerAttributeNumber),
+					 idem_sql_attribute(load, TableOidAttributeNumber));
+
+	if (load->target->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
+		return;
+	if (load->slice != NULL)
+		appendStringInfo(sql, " AND %s", load->slice->predicate);
+	else
+		idem_sql_append_key_join(sql, load, rows);
+}
+
+/* The name of one of the load's columns. */
+static const char *
+column_name(const IdemLoad *load, int column)
+{
+	return quote_identifier(NameStr(TupleDescAttr(load->desc, column)->attname));
+}
+
+/* Adds the DELETE. */
+static void
+add_deletes(Statement *statement, IdemChanges *changes)
+{
+	idem_sql_register_rows(statement->load, "idem deletes", changes->desc, changes->deletes);
+	begin_part(statement, "deleted");
+	appendStringInfo(&statement->parts, "DELETE FROM %s USING ", idem_sql_target(statement->load));
+	append_join(statement, "idem deletes");
+	end_part(statement, false);
+}
+
+/* Adds the UPDATE, of only those columns that change in some row. */
+static void
+add_updates(Statement *statement, IdemChanges *changes)
+{
+	IdemLoad *load = statement->load;
+	const char *separator = "SET";
+
+	idem_sql_register_rows(load, "idem updates", changes->desc, changes->updates);
+	begin_part(statement, "updated");
+	appendStringInfo(&statement->parts, "UPDATE %s ", idem_sql_target(load));
+	for (int i = 0; i < load->desc->natts; i++)
+	{
+		if (!changes->differs[i])
+			continue;
+		appendStringInfo(&statement->parts, "%s %s = \"idem %d\"", separator, column_name(load, i), i + 1);
+		separator = ",";
+	}
+	appendStringInfoString(&statement->parts, " FROM ");
+	append_join(statement, "idem updates");
+	end_part(statement, true);
+}
+
+/* Adds the INSERT.  Like COPY, it takes the source's values for an identity column. */
+static void
+add_inserts(Statement *statement, Tuplestorestate *inserts)
+{
+	IdemLoad *load = statement->load;
+
+	idem_sql_register_rows(load, "idem inserts", idem_sql_rows_desc(load, 0), inserts);
+	begin_part(statement, "inserted");
+	appendStringInfo(&statement->parts, "INSERT INTO %s ", idem_sql_target(load));
+	for (int i = 0; i < load->desc->natts; i++)
+		appendStringInfo(&statement->parts, "%s%s", i == 0 ? "(" : ", ", column_name(load, i));
+	appendStringInfoString(&statement->parts, ") OVERRIDING SYSTEM VALUE TABLE \"idem inserts\"");
+	end_part(statement, true);
+}
+
+/* Adds up the statement's one row. */
+static void
+read_counts(TupleTableSlot *row, void *arg)
+{
+	Statement *statement = arg;
+
+	for (int i = 0; i < row->tts_tupleDescriptor->natts; i += 2)
+	{
+		statement->written += DatumGetInt64(row->tts_values[i]);
+		statement->strays += DatumGetInt64(row->tts_values[i + 1]);
+	}
+}
+
+/* Writes the deletes, the updates and, unless NULL, the spooled inserts. */
+int64
+idem_write_sql(IdemLoad *load, IdemChanges *changes, Tuplestorestate *inserts)
+{
+	Statement statement = {load};
+	int64 planned = changes->ndeletes + changes->nupdates + (inserts != NULL ? changes->ninserts : 0);
+	char *sql;
+
+	if (planned == 0)
+		return 0;
+
+	initStringInfo(&statement.parts);
+	initStringInfo(&statement.counts);
+	if (changes->ndeletes > 0)
+		add_deletes(&statement, changes);
+	if (changes->nupdates > 0)
+		add_updates(&statement, changes);
+	if (inserts != NULL)
+		add_inserts(&statement, inserts);
+
+	sql = psprintf("WITH %s SELECT %s", statement.parts.data, statement.counts.data);
+	idem_execute(idem_sql_plan(load, sql, false), sql, InvalidSnapshot, load->params.tables, read_counts, &statement);
+
+	if (statement.strays > 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_IDEM_OUTSIDE_SLICE),
+				 errmsg("a default or a trigger put %lld of the source's rows outside %s", (long long) statement.strays,
+						idem_slice_describe(load))));
+	return planned - statement.written;
+}
