@@ -16,12 +16,13 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
-#include "utils/varlena.h"
 
 #include "core/args.h"
 #include "core/compat.h"
 #include "core/relation.h"
+#include "core/user_sql.h"
 #include "verify/lint.h"
+#include "verify/trial.h"
 
 typedef struct Reader
 {
@@ -221,17 +222,20 @@ sql_argument(Reader *reader, FuncExpr *call, HeapTuple function, const char *nam
 	return sql;
 }
 
-/* A source is a query or a table's name; this makes a query of either. */
-static char *
-source_as_query(const char *source)
+/* Checks the syntax of a text, as a trial. */
+static void
+try_syntax(void *sql)
 {
-	char *trimmed = idem_trim(source);
-	List *parts;
+	(void) idem_parse_user_sql(sql, RAW_PARSE_DEFAULT);
+}
 
-	if ((*trimmed == '"' || strpbrk(trimmed, "('*$") == NULL) && SplitIdentifierString(pstrdup(trimmed), '.', &parts) &&
-		parts != NIL)
-		return psprintf("TABLE %s", trimmed);
-	return trimmed;
+/* A source is a query or a table's name, and only a name can follow TABLE. */
+static char *
+source_as_query(char *source)
+{
+	char *query = psprintf("TABLE %s", idem_trim(source));
+
+	return idem_try(try_syntax, query) == NULL ? query : source;
 }
 
 /* Lints the SQL that is passed to a load or a run.  What execute_once gets is not run again. */
