@@ -184,12 +184,20 @@ due_at(const Database *database)
 static Database *
 next_database(void)
 {
+	TimestampTz earliest = DT_NOEND;
 	Database *next = NULL;
 	ListCell *cell;
 
 	foreach(cell, databases)
-		if (next == NULL || due_at(lfirst(cell)) < due_at(next))
+	{
+		TimestampTz due = due_at(lfirst(cell));
+
+		if (due < earliest)
+		{
+			earliest = due;
 			next = lfirst(cell);
+		}
+	}
 	return next;
 }
 
