@@ -6,15 +6,15 @@ SET timezone = 'UTC';
 SET synchronous_commit = off;
 
 -- Ties, NULLs and values that go out of line; nothing within an hour of the cutoff.
-SELECT FROM setseed(0.25);
-CREATE TABLE source AS
-    SELECT id, CASE WHEN id % 17 > 0 THEN now() - interval '23 hours' - (floor(random() * 40) - 15) * interval '2 hours' END AS at,
-           repeat('x', CASE WHEN id % 97 = 0 THEN 9000 ELSE id % 50 END) AS note
-    FROM generate_series(1, 600) id;
+CREATE TABLE source (id int, at timestamptz, note text);
 ALTER TABLE source ALTER note SET STORAGE EXTERNAL;
+INSERT INTO source
+    SELECT id, CASE WHEN id % 17 > 0 THEN now() - interval '23 hours' - (id * id % 41 - 18) * interval '2 hours' END,
+           repeat('x', CASE WHEN id % 47 = 0 THEN 9000 ELSE id % 50 END)
+    FROM generate_series(1, 600) id;
 CREATE TABLE expected AS TABLE source;
 DELETE FROM expected WHERE at + interval '1 day' <= now();
-SELECT count(*) BETWEEN 200 AND 400 AS about_half FROM expected;
+SELECT count(*) AS kept, count(*) FILTER (WHERE length(note) = 9000) AS long_of_12 FROM expected;
 
 CREATE ACCESS METHOD expiry_paths TYPE TABLE HANDLER heap_tableam_handler;
 CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN old; END';
@@ -88,7 +88,7 @@ FROM outcomes GROUP BY target ORDER BY target::text COLLATE "C";
 
 -- The direct way frees values that were stored out of line.
 SELECT reltoastrelid::regclass AS toast FROM pg_class WHERE oid = 'direct'::regclass \gset
-SELECT count(DISTINCT chunk_id) = (SELECT count(*) FROM expected WHERE length(note) = 9000) AS freed FROM :toast;
+SELECT count(DISTINCT chunk_id) AS long FROM :toast;
 
 -- The general way gets past rows that a trigger keeps.
 CREATE TRIGGER keep BEFORE DELETE ON by_key FOR EACH ROW WHEN (old.id < -10) EXECUTE FUNCTION pass();
