@@ -5,6 +5,10 @@
 setup
 {
 	DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET idem.expiry_enabled = off', current_database()); END $$;
+}
+
+setup
+{
 	CREATE ACCESS METHOD expiry_races TYPE TABLE HANDLER heap_tableam_handler;
 	CREATE TABLE events (way text, id int, at date) PARTITION BY LIST (way);
 	CREATE TABLE plain PARTITION OF events FOR VALUES IN ('plain');
