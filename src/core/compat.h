@@ -83,6 +83,9 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 #define idem_plan_permissions(plan) ((plan)->rtable)
 #define idem_init_range_table(estate, pstate) ExecInitRangeTable(estate, (pstate)->p_rtable)
 #define idem_insert_index_tuples(table, slot, estate) ExecInsertIndexTuples(table, slot, estate, false, false, NULL, NIL)
+#define idem_update_index_tuples(table, slot, estate, hint, which) ExecInsertIndexTuples(table, slot, estate, hint, false, NULL, NIL)
+#define TU_UpdateIndexes bool
+#define TU_None false
 #define ExecGetRootToChildMap(table, estate) ((table)->ri_RootToPartitionMap)
 
 typedef RangeTblEntry RTEPermissionInfo;
@@ -104,6 +107,8 @@ BufFileReadMaybeEOF(BufFile *file, void *buffer, size_t size, bool eof_ok)
 #define idem_string_to_names(string) stringToQualifiedNameList(string, NULL)
 #define idem_plan_permissions(plan) ((plan)->permInfos)
 #define idem_insert_index_tuples(table, slot, estate) ExecInsertIndexTuples(table, slot, estate, false, false, NULL, NIL, false)
+#define idem_update_index_tuples(table, slot, estate, hint, which) \
+	ExecInsertIndexTuples(table, slot, estate, hint, false, NULL, NIL, (which) == TU_Summarizing)
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -86,24 +86,19 @@ compare(IdemLoad *load, IdemDiff *diff, const char *sql, Snapshot (*take_snapsho
 
 /* Writes all changes, or raises. */
 static void
-write_changes(IdemLoad *load, IdemChanges *changes, Tuplestorestate *inserts)
+write_changes(IdemLoad *load, IdemChanges *changes)
 {
-	int64 missed = idem_write_sql(load, changes, inserts);
-
-	if (missed != 0)
+	if (!(idem_can_write_direct(load) ? idem_write_direct(load, changes) : idem_write_sql(load, changes)))
 		ereport(ERROR,
 				(errcode(ERRCODE_IDEM_CHECK_FAILED),
-				 errmsg("a trigger or a row security policy suppressed %lld of the %lld writes to \"%s\"", (long long) missed,
-						(long long) (changes->ndeletes + changes->nupdates + changes->ninserts), load->name)));
-	if (inserts == NULL && changes->ninserts > 0)
-		idem_write_bulk(load, changes);
+				 errmsg("a trigger or a row security policy suppressed a write to \"%s\" (inserts: %lld, updates: %lld, deletes: %lld)",
+						load->name, (long long) changes->ninserts, (long long) changes->nupdates, (long long) changes->ndeletes)));
 }
 
 /* Writes all changes and returns NULL, or writes none and returns an error that another writer may have caused. */
 static ErrorData *
 try_to_write(IdemLoad *load, IdemChanges *changes)
 {
-	Tuplestorestate *inserts = changes->ninserts > 0 && !idem_can_write_bulk(load) ? idem_spool_inserts(changes) : NULL;
 	ResourceOwner owner = CurrentResourceOwner;
 	ErrorData *volatile error = NULL;
 
@@ -111,7 +106,7 @@ try_to_write(IdemLoad *load, IdemChanges *changes)
 	MemoryContextSwitchTo(load->context);
 	PG_TRY();
 	{
-		write_changes(load, changes, inserts);
+		write_changes(load, changes);
 		ReleaseCurrentSubTransaction();
 	}
 	PG_CATCH();
@@ -125,8 +120,6 @@ try_to_write(IdemLoad *load, IdemChanges *changes)
 	MemoryContextSwitchTo(load->context);
 	CurrentResourceOwner = owner;
 
-	if (inserts != NULL)
-		tuplestore_end(inserts);
 	if (error != NULL && error->sqlerrcode != ERRCODE_IDEM_CHECK_FAILED && error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
 		error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
 		ReThrowError(error);

@@ -184,6 +184,17 @@ idem_changes_finish(IdemChanges *changes)
 	}
 }
 
+/* Extracts a delete or an update, and gives the table and the ctid of its row. */
+ItemPointer
+idem_changes_address(TupleTableSlot *change, Oid *table)
+{
+	const Datum *extra = change->tts_values + change->tts_tupleDescriptor->natts - EXTRA_COLUMNS;
+
+	slot_getallattrs(change);
+	*table = DatumGetObjectId(extra[TABLE_COLUMN]);
+	return (ItemPointer) DatumGetPointer(extra[TID_COLUMN]);
+}
+
 /* The next row to insert. */
 bool
 idem_changes_next_insert(IdemChanges *changes, Datum **values, bool **nulls)

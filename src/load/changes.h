@@ -45,6 +45,9 @@ extern void idem_changes_update(IdemChanges *changes, const IdemRow *stored, con
 extern void idem_changes_insert_unpaired(IdemChanges *changes, const IdemRowTable *table);
 extern void idem_changes_finish(IdemChanges *changes);
 
+/* The place of the stored row that a row of the two spools is about. */
+extern ItemPointer idem_changes_address(TupleTableSlot *change, Oid *table);
+
 /* In source order, once.  The values last until the next call, or a reset of the current memory context. */
 extern bool idem_changes_next_insert(IdemChanges *changes, Datum **values, bool **nulls);
 

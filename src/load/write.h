@@ -1,18 +1,24 @@
 /*
  * write.h
- *		Two ways to write changes.
+ *		Two ways to write changes: through the executor, or straight to the heap.
+ *
+ * They return false if some change did not happen.
  */
 #ifndef IDEM_WRITE_H
 #define IDEM_WRITE_H
 
 #include "load/changes.h"
+#include "load/former.h"
 
-/* write_sql.c: any table.  Returns how many changes did not happen. */
-extern int64 idem_write_sql(IdemLoad *load, IdemChanges *changes, Tuplestorestate *inserts);
-extern Tuplestorestate *idem_spool_inserts(IdemChanges *changes);
+/* write_sql.c */
+extern bool idem_write_sql(IdemLoad *load, IdemChanges *changes);
 
-/* write_bulk.c: inserts into a table that has nothing for the executor to do but store them. */
-extern bool idem_can_write_bulk(const IdemLoad *load);
-extern void idem_write_bulk(const IdemLoad *load, IdemChanges *changes);
+/* write_direct.c */
+extern bool idem_can_write_direct(const IdemLoad *load);
+extern bool idem_write_direct(const IdemLoad *load, IdemChanges *changes);
+extern void idem_recheck_direct(const ResultRelInfo *table);
+
+/* write_insert.c, for write_direct.c */
+extern void idem_write_inserts(IdemFormer *former, IdemChanges *changes);
 
 #endif

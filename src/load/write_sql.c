@@ -11,6 +11,7 @@
 
 #include "access/sysattr.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "core/errors.h"
@@ -29,8 +30,8 @@ typedef struct Statement
 } Statement;
 
 /* Moves the inserts to a spool that SQL can read. */
-Tuplestorestate *
-idem_spool_inserts(IdemChanges *changes)
+static Tuplestorestate *
+spool_inserts(IdemChanges *changes)
 {
 	Tuplestorestate *spool = idem_spool_create();
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "idem inserts", ALLOCSET_DEFAULT_SIZES);
@@ -155,16 +156,26 @@ read_counts(TupleTableSlot *row, void *arg)
 	}
 }
 
-/* Writes the deletes, the updates and, unless NULL, the spooled inserts. */
-int64
-idem_write_sql(IdemLoad *load, IdemChanges *changes, Tuplestorestate *inserts)
+/* Rows come in the table's order, so fetching each by its ctid is cheaper than the planner would think. */
+static PlannedStmt *
+plan_statement(const IdemLoad *load, const char *sql)
+{
+	int guc_level = NewGUCNestLevel();
+	PlannedStmt *plan;
+
+	set_config_option("random_page_cost", "0.01", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	plan = idem_sql_plan(load, sql, false);
+	AtEOXact_GUC(true, guc_level);
+	return plan;
+}
+
+/* Writes all changes, of which there must be some. */
+bool
+idem_write_sql(IdemLoad *load, IdemChanges *changes)
 {
 	Statement statement = {load};
-	int64 planned = changes->ndeletes + changes->nupdates + (inserts != NULL ? changes->ninserts : 0);
+	Tuplestorestate *inserts = spool_inserts(changes);
 	char *sql;
-
-	if (planned == 0)
-		return 0;
 
 	initStringInfo(&statement.parts);
 	initStringInfo(&statement.counts);
@@ -172,16 +183,17 @@ idem_write_sql(IdemLoad *load, IdemChanges *changes, Tuplestorestate *inserts)
 		add_deletes(&statement, changes);
 	if (changes->nupdates > 0)
 		add_updates(&statement, changes);
-	if (inserts != NULL)
+	if (changes->ninserts > 0)
 		add_inserts(&statement, inserts);
 
 	sql = psprintf("WITH %s SELECT %s", statement.parts.data, statement.counts.data);
-	idem_execute(idem_sql_plan(load, sql, false), sql, InvalidSnapshot, load->params.tables, read_counts, &statement);
+	idem_execute(plan_statement(load, sql), sql, InvalidSnapshot, load->params.tables, read_counts, &statement);
+	tuplestore_end(inserts);
 
 	if (statement.strays > 0)
 		ereport(ERROR,
 				(errcode(ERRCODE_IDEM_OUTSIDE_SLICE),
 				 errmsg("a default or a trigger put %lld of the source's rows outside %s", (long long) statement.strays,
 						idem_slice_describe(load))));
-	return planned - statement.written;
+	return statement.written == changes->ndeletes + changes->nupdates + changes->ninserts;
 }

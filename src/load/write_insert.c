@@ -1,22 +1,16 @@
 /*
- * write_bulk.c
+ * write_insert.c
  *		Inserting many rows at a time, as COPY does.
  *
- * That takes one buffer lock and one WAL record for a page of rows.  It is the
- * same as an INSERT only if nothing can look at the table between two rows.
+ * That takes one buffer lock and one WAL record for a page of rows.
  */
 #include "postgres.h"
 
 #include "access/tableam.h"
-#include "access/xact.h"
 #include "executor/execPartition.h"
 #include "executor/executor.h"
-#include "utils/rls.h"
 
 #include "core/compat.h"
-#include "load/former.h"
-#include "load/slice.h"
-#include "load/tree.h"
 #include "load/write.h"
 
 #define BATCH_ROWS 1000
@@ -34,24 +28,6 @@ typedef struct Bulk
 	int count;
 	Size bytes;
 } Bulk;
-
-/* Would the executor do nothing for an insert that we leave out? */
-bool
-idem_can_write_bulk(const IdemLoad *load)
-{
-	IdemTree tree = idem_tree_inspect(load->target);
-	IdemFormer *former;
-	bool has_volatile_default;
-
-	if (!tree.is_local || tree.has_triggers || check_enable_rls(load->relid, InvalidOid, false) == RLS_ENABLED ||
-		(load->slice != NULL && load->slice->check_on_write))
-		return false;
-
-	former = idem_former_create(load);
-	has_volatile_default = former->has_volatile_default;
-	idem_former_destroy(former);
-	return !has_volatile_default;
-}
 
 /* Stores rows and their index entries. */
 static void
@@ -92,10 +68,7 @@ route(Bulk *bulk, TupleTableSlot *slot)
 		return former->result;
 
 	leaf = ExecFindPartition(bulk->modify, former->result, bulk->routing, slot, former->estate);
-	if (leaf->ri_TrigDesc != NULL || leaf->ri_FdwRoutine != NULL)
-		ereport(ERROR,
-				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				 errmsg("partition \"%s\" was altered during the load; try again", RelationGetRelationName(leaf->ri_RelationDesc))));
+	idem_recheck_direct(leaf);
 	return leaf;
 }
 
@@ -134,30 +107,29 @@ add_row(Bulk *bulk, const Datum *values, const bool *nulls)
 
 	idem_former_complete(former, table, slot);
 	bulk->bytes += ExecFetchSlotHeapTuple(slot, true, NULL)->t_len;
-	if (++bulk->count == BATCH_ROWS || bulk->bytes > BATCH_BYTES)
+	if (++bulk->count == BATCH_ROWS || bulk->bytes > BATCH_BYTES || former->has_volatile_default)
 		flush(bulk);
 }
 
-/* Writes the inserts.  The caller has checked the privileges. */
+/* Writes the inserts.  The current memory context is the executor state's. */
 void
-idem_write_bulk(const IdemLoad *load, IdemChanges *changes)
+idem_write_inserts(IdemFormer *former, IdemChanges *changes)
 {
-	Bulk bulk = {idem_former_create(load)};
-	EState *estate = bulk.former->estate;
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
+	const IdemLoad *load = former->load;
+	EState *estate = former->estate;
+	Bulk bulk = {former};
 
-	estate->es_output_cid = GetCurrentCommandId(true);
 	if (load->target->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
 	{
 		bulk.modify = makeNode(ModifyTableState);
 		bulk.modify->ps.state = estate;
 		bulk.modify->operation = CMD_INSERT;
 		bulk.modify->mt_nrels = 1;
-		bulk.modify->resultRelInfo = bulk.modify->rootResultRelInfo = bulk.former->result;
+		bulk.modify->resultRelInfo = bulk.modify->rootResultRelInfo = former->result;
 		bulk.routing = ExecSetupPartitionTupleRouting(estate, load->target);
 	}
 	else
-		ExecOpenIndices(bulk.former->result, false);
+		ExecOpenIndices(former->result, false);
 
 	for (;;)
 	{
@@ -175,9 +147,6 @@ idem_write_bulk(const IdemLoad *load, IdemChanges *changes)
 	}
 	flush(&bulk);
 
-	MemoryContextSwitchTo(caller);
 	if (bulk.routing != NULL)
 		ExecCleanupTupleRouting(bulk.modify, bulk.routing);
-	idem_former_destroy(bulk.former);
-	CommandCounterIncrement();
 }
