@@ -1,0 +1,190 @@
+/*
+ * calendar.c
+ *		idem.calendar: a pipeline's statuses, one character a period.
+ */
+#include "postgres.h"
+
+#include "lib/stringinfo.h"
+#include "utils/builtins.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+#include "utils/timestamp.h"
+
+#include "core/compat.h"
+#include "ledger/ledger.h"
+
+/* In the order of IdemStatus. */
+#define SYMBOLS "#o?X>."
+#define NO_RECORD '-'
+#define LEGEND "# ok  o empty  ? incomplete  X error  > running  . pending  - no record"
+
+/* How a key divides into the label of its line and its place there. */
+typedef struct Layout
+{
+	int label_length;
+	const char *label_suffix;
+	int number_offset;
+	int first_number;
+} Layout;
+
+static const Layout layouts[] = {
+	[IDEM_GRAIN_HOUR] = {10, " ", 11, 0}, /* 2026-05-12T08 */
+	[IDEM_GRAIN_DAY] = {7, " ", 8, 1},	  /* 2026-05-12 */
+	[IDEM_GRAIN_WEEK] = {4, " ", 6, 1},	  /* 2026-W20 */
+	[IDEM_GRAIN_MONTH] = {4, " ", 5, 1},  /* 2026-05 */
+	[IDEM_GRAIN_YEAR] = {3, "0s ", 3, 0}, /* 2026 */
+};
+
+PG_FUNCTION_INFO_V1(idem_calendar);
+
+/* Widens a range, whose ends may have no text yet, to hold a key. */
+static void
+widen(IdemKey *first, IdemKey *last, IdemKey key)
+{
+	if (first->text == NULL || key.period.start < first->period.start)
+		*first = key;
+	if (last->text == NULL || key.period.start > last->period.start)
+		*last = key;
+}
+
+/* Finds the range of the periods that are recorded or pending.  Keys sort by time. */
+static void
+find_extent(const IdemPipeline *pipeline, Snapshot snapshot, TimestampTz now, IdemKey *first, IdemKey *last)
+{
+	static const ScanDirection directions[] = {ForwardScanDirection, BackwardScanDirection};
+	List *unsettled = idem_side_keys(pipeline->name, snapshot);
+
+	for (int i = 0; i < (int) lengthof(directions); i++)
+	{
+		IdemScan scan;
+		IdemStoredRow row;
+
+		idem_scan_prepare(&scan, IDEM_ENTRIES);
+		idem_scan_where_text(&scan, ENTRY_PIPELINE, pipeline->name);
+		idem_scan_start(&scan, snapshot);
+		if (idem_scan_step(&scan, directions[i], &row))
+			widen(first, last, idem_key_parse(pipeline, idem_stored_text(&row, ENTRY_KEY)));
+		idem_scan_end(&scan);
+	}
+	if (unsettled != NIL)
+	{
+		widen(first, last, idem_key_parse(pipeline, linitial(unsettled)));
+		widen(first, last, idem_key_parse(pipeline, llast(unsettled)));
+	}
+	if (pipeline->starts != IDEM_NO_TIME)
+	{
+		TimestampTz finished_until = idem_key_at(pipeline, now).period.start;
+
+		if (pipeline->starts < finished_until)
+		{
+			widen(first, last, idem_key_at(pipeline, pipeline->starts));
+			widen(first, last, idem_key_at(pipeline, finished_until - 1));
+		}
+	}
+}
+
+/* The character for a period. */
+static char
+symbol(const IdemPipeline *pipeline, const IdemKey *key, Snapshot snapshot, TimestampTz now)
+{
+	bool expected = pipeline->starts != IDEM_NO_TIME && key->period.start >= pipeline->starts && key->period.end <= now;
+	IdemEntry entry;
+
+	idem_entry_read(&entry, pipeline, key->text, snapshot);
+	if (!expected && !idem_entry_is_recorded(&entry))
+		return NO_RECORD;
+	return SYMBOLS[idem_entry_status(&entry, now)];
+}
+
+/* Adds a line to the result. */
+static void
+put_line(ReturnSetInfo *rsinfo, const char *line)
+{
+	Datum value = CStringGetTextDatum(line);
+	bool isnull = false;
+
+	tuplestore_putvalues(rsinfo->setResult, rsinfo->setDesc, &value, &isnull);
+}
+
+/* Draws a range of periods, and the legend. */
+static void
+draw(ReturnSetInfo *rsinfo, const IdemPipeline *pipeline, const IdemKey *first, const IdemKey *last, Snapshot snapshot,
+	 TimestampTz now)
+{
+	const Layout *layout = &layouts[pipeline->grain];
+	int margin = layout->label_length + (int) strlen(layout->label_suffix);
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "idem calendar", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller;
+	StringInfoData line;
+
+	initStringInfo(&line);
+	caller = MemoryContextSwitchTo(context);
+	for (TimestampTz start = first->period.start; start < last->period.end;)
+	{
+		IdemKey key = idem_key_at(pipeline, start);
+		int column = margin + (int) strtol(key.text + layout->number_offset, NULL, 10) - layout->first_number;
+
+		if (strncmp(line.data, key.text, layout->label_length) != 0)
+		{
+			if (line.len > 0)
+				put_line(rsinfo, line.data);
+			resetStringInfo(&line);
+			appendStringInfo(&line, "%.*s%s", layout->label_length, key.text, layout->label_suffix);
+		}
+		appendStringInfoSpaces(&line, column - line.len);
+		appendStringInfoChar(&line, symbol(pipeline, &key, snapshot, now));
+
+		start = key.period.end;
+		MemoryContextReset(context);
+		CHECK_FOR_INTERRUPTS();
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	put_line(rsinfo, line.data);
+	put_line(rsinfo, LEGEND);
+}
+
+/* Draws a pipeline between two keys.  One that is NULL comes from its extent. */
+static void
+draw_between(ReturnSetInfo *rsinfo, const IdemPipeline *pipeline, const char *first_key, const char *last_key,
+			 Snapshot snapshot)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	IdemKey first = {0};
+	IdemKey last = {0};
+
+	idem_key_require_grain(pipeline->name, pipeline, "calendar");
+	find_extent(pipeline, snapshot, now, &first, &last);
+	if (first_key)
+		widen(&first, &last, idem_key_parse(pipeline, first_key));
+	if (last_key)
+	{
+		widen(&first, &last, idem_key_parse(pipeline, last_key));
+		last = idem_key_parse(pipeline, last_key);
+	}
+	if (first_key)
+		first = idem_key_parse(pipeline, first_key);
+
+	if (first.text)
+	{
+		idem_key_check_range(&first, &last);
+		draw(rsinfo, pipeline, &first, &last, snapshot, now);
+	}
+}
+
+/* idem.calendar(pipeline, first_key, last_key) */
+Datum
+idem_calendar(PG_FUNCTION_ARGS)
+{
+	const char *name = idem_pipeline_arg(fcinfo);
+	const char *first_key = PG_ARGISNULL(1) ? NULL : idem_partition_key_arg(fcinfo, 1, "first_key");
+	const char *last_key = PG_ARGISNULL(2) ? NULL : idem_partition_key_arg(fcinfo, 2, "last_key");
+	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	IdemPipeline *pipeline = idem_pipeline_read(name, snapshot);
+
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	if (pipeline)
+		draw_between((ReturnSetInfo *) fcinfo->resultinfo, pipeline, first_key, last_key, snapshot);
+	UnregisterSnapshot(snapshot);
+	return (Datum) 0;
+}

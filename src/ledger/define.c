@@ -1,0 +1,344 @@
+/*
+ * define.c
+ *		idem.define_pipeline and idem.drop_pipeline.
+ *
+ * See pipeline.c for the locks.  Both wait for the pipeline's open
+ * transactions, unless there is nothing to change.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "tcop/utility.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/memutils.h"
+
+#include "core/args.h"
+#include "core/clock.h"
+#include "core/compat.h"
+#include "core/launcher.h"
+#include "core/query.h"
+#include "core/zone.h"
+#include "ledger/ledger.h"
+
+PG_FUNCTION_INFO_V1(idem_define_pipeline);
+PG_FUNCTION_INFO_V1(idem_drop_pipeline);
+
+/* The role that "owner" names, as stored or as an identifier.  The caller must have its rights. */
+static Oid
+parse_owner(const char *name)
+{
+	Oid owner = strlen(name) < NAMEDATALEN ? get_role_oid(name, true) : InvalidOid;
+
+	if (!OidIsValid(owner))
+		owner = get_role_oid(idem_parse_identifier("owner", name), false);
+	if (!has_privs_of_role(GetUserId(), owner))
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("must be a member of role \"%s\" to give it a pipeline", GetUserNameFromId(owner, false))));
+	return owner;
+}
+
+/* Reads the arguments of define_pipeline.  The owner is invalid if none is named. */
+static IdemPipeline *
+definition_args(FunctionCallInfo fcinfo)
+{
+	IdemPipeline *pipeline = idem_pipeline_default(idem_pipeline_arg(fcinfo), InvalidOid);
+
+	if (!PG_ARGISNULL(1))
+		pipeline->grain = idem_parse_grain(idem_text_arg(fcinfo, 1, "grain"));
+	pipeline->zone = idem_parse_zone(idem_text_arg(fcinfo, 3, "time_zone"));
+	if (!PG_ARGISNULL(2))
+	{
+		const char *starts = idem_partition_key_arg(fcinfo, 2, "starts");
+
+		if (pipeline->grain == IDEM_GRAIN_NONE)
+			ereport(ERROR,
+					(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					 errmsg("starts \"%s\" needs a grain", idem_excerpt(starts))));
+		pipeline->starts = pipeline->recorded_until = idem_key_parse(pipeline, starts).period.start;
+	}
+
+	pipeline->max_attempts = DatumGetInt32(idem_required_arg(fcinfo, 4, "max_attempts"));
+	if (pipeline->max_attempts < 1)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("max_attempts must be at least 1, not %d", pipeline->max_attempts)));
+	pipeline->backoff = idem_duration_arg(fcinfo, 5, "backoff", true);
+	pipeline->backoff_cap = idem_duration_arg(fcinfo, 6, "backoff_cap", true);
+	pipeline->recheck_after = PG_ARGISNULL(7) ? NULL : idem_duration_arg(fcinfo, 7, "recheck_after", true);
+	pipeline->refresh_after = PG_ARGISNULL(8) ? NULL : idem_duration_arg(fcinfo, 8, "refresh_after", true);
+	if (!PG_ARGISNULL(9))
+		pipeline->owner = parse_owner(idem_text_arg(fcinfo, 9, "owner"));
+	return pipeline;
+}
+
+/* Are two durations, which may be NULL, as long as each other? */
+static bool
+same_duration(const Interval *a, const Interval *b)
+{
+	return a && b ? idem_duration_usecs(a) == idem_duration_usecs(b) : a == b;
+}
+
+/* Does a stored pipeline have this definition already? */
+static bool
+is_defined_as(const IdemPipeline *old, const IdemPipeline *new)
+{
+	return old && ItemPointerIsValid(&old->tid) &&
+		   (!OidIsValid(new->owner) || old->owner == new->owner) &&
+		   old->grain == new->grain && old->zone == new->zone && old->starts == new->starts &&
+		   old->max_attempts == new->max_attempts &&
+									same_duration(old->backoff, new->backoff) &&
+		   same_duration(old->backoff_cap, new->backoff_cap) &&
+		   same_duration(old->recheck_after, new->recheck_after) && same_duration(old->refresh_after, new->refresh_after);
+}
+
+/* The latest state of a pipeline, which must be the caller's; NULL if unknown. */
+static IdemPipeline *
+find_own_pipeline(const char *name)
+{
+	IdemPipeline *pipeline = idem_pipeline_find(name, NULL);
+
+	if (pipeline)
+		idem_pipeline_check_owner(pipeline);
+	return pipeline;
+}
+
+/* Shuts everyone else out of a pipeline, given its "row" lock and the state found under that. */
+static void
+lock_out_users(const char *name, const IdemPipeline *pipeline)
+{
+	LOCKTAG tag = idem_pipeline_use_tag(name);
+
+	if (pipeline && pipeline->too_new)
+		ereport(ERROR,
+				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				 errmsg("could not serialize access due to concurrent update of pipeline \"%s\"", name)));
+	LockAcquire(&tag, ExclusiveLock, false, false);
+}
+
+/* Is this text the one spelling of a key of the pipeline?  If so, sets its period. */
+static bool
+is_key_of(const IdemPipeline *pipeline, const char *text, IdemPeriod *period)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile bool fits = false;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		IdemKey key = idem_key_parse(pipeline, text);
+
+		*period = key.period;
+		fits = strcmp(key.text, text) == 0;
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+			ReThrowError(error);
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return fits;
+}
+
+/*
+ * Does a key stand for the same stretch of time in both definitions?  With no
+ * grain it stood for what a load made of it in the pipeline's zone.
+ */
+static bool
+keeps_meaning(const IdemPipeline *old, const IdemPipeline *new, const char *key)
+{
+	IdemPipeline before = *old;
+	IdemPeriod old_period;
+	IdemPeriod new_period;
+
+	if (new->grain == IDEM_GRAIN_NONE || (old->grain != IDEM_GRAIN_NONE && old->grain != new->grain))
+		return false;
+	if (!is_key_of(new, key, &new_period))
+		return false;
+	if (old->zone == NULL)
+		return true; /* this server cannot tell, and the pipeline is unusable until it has a zone */
+	before.grain = new->grain;
+	return is_key_of(&before, key, &old_period) &&
+		   old_period.start == new_period.start && old_period.end == new_period.end;
+}
+
+/* Raises if a new grain or zone would change what a recorded key means. */
+static void
+check_recorded_keys(const IdemPipeline *old, const IdemPipeline *new)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "idem define", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller;
+	IdemScan scan;
+	IdemStoredRow row;
+
+	idem_scan_prepare(&scan, IDEM_ENTRIES);
+	idem_scan_where_text(&scan, ENTRY_PIPELINE, new->name);
+	idem_scan_start(&scan, NULL);
+	caller = MemoryContextSwitchTo(context);
+	while (idem_scan_next(&scan, &row))
+	{
+		const char *key = idem_stored_text(&row, ENTRY_KEY);
+
+		if (!keeps_meaning(old, new, key))
+			ereport(ERROR,
+					(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					 errmsg("cannot give pipeline \"%s\" %s%s and time zone \"%s\": "
+							"that would change the meaning of its recorded key \"%s\"",
+							new->name, new->grain == IDEM_GRAIN_NONE ? "no grain" : "grain ",
+							new->grain == IDEM_GRAIN_NONE ? "" : idem_grain_name(new->grain),
+							pg_get_timezone_name(new->zone), idem_excerpt(key)),
+					 errhint("Define a new pipeline, or drop this one first.")));
+		MemoryContextReset(context);
+		CHECK_FOR_INTERRUPTS();
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	idem_scan_end(&scan);
+}
+
+/* Forgets failed runs of what is no longer a key.  They left no data, and could never be retried. */
+static void
+discard_unfit_side_attempts(const IdemPipeline *pipeline)
+{
+	IdemScan scan;
+	IdemStoredRow row;
+	IdemPeriod period;
+
+	idem_side_scan(&scan, pipeline->name, NULL, NULL);
+	while (idem_scan_next(&scan, &row))
+	{
+		if (!is_key_of(pipeline, idem_stored_text(&row, ATTEMPT_KEY), &period))
+			idem_store_delete(IDEM_SIDE_ATTEMPTS, &row.tid);
+	}
+	idem_scan_end(&scan);
+}
+
+/* Moves the entries with failures into or out of the lane of the exhausted, after a change of max_attempts. */
+static void
+reassign_lanes(const IdemPipeline *pipeline)
+{
+	MemoryContext context = AllocSetContextCreate(CurrentMemoryContext, "idem define", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller;
+	IdemScan scan;
+	IdemStoredRow row;
+
+	idem_scan_prepare_lanes(&scan);
+	idem_scan_where_text(&scan, ENTRY_PIPELINE, pipeline->name);
+	idem_scan_where(&scan, ENTRY_LANE, BTGreaterStrategyNumber, F_INT2GT, Int16GetDatum(IDEM_LANE_PENDING));
+	idem_scan_start(&scan, NULL);
+	caller = MemoryContextSwitchTo(context);
+	while (idem_scan_next(&scan, &row))
+	{
+		bool was_exhausted = DatumGetInt16(row.values[ENTRY_LANE]) == IDEM_LANE_EXHAUSTED;
+		IdemEntry entry;
+
+		CHECK_FOR_INTERRUPTS();
+		if (was_exhausted == (DatumGetInt32(row.values[ENTRY_FAILURES]) >= pipeline->max_attempts))
+			continue;
+		idem_entry_open(&entry, pipeline, idem_stored_text(&row, ENTRY_KEY));
+		idem_entry_hold(&entry);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+	idem_scan_end(&scan);
+}
+
+/* Replaces a definition, under both locks. */
+static void
+redefine(const IdemPipeline *old, IdemPipeline *new)
+{
+	bool same_keys = old->grain == new->grain && (old->zone == new->zone || new->grain == IDEM_GRAIN_NONE);
+
+	if (!same_keys)
+	{
+		check_recorded_keys(old, new);
+		discard_unfit_side_attempts(new);
+	}
+	else if (old->starts == new->starts)
+		new->recorded_until = old->recorded_until;
+
+	new->tid = old->tid;
+	idem_pipeline_write(new);
+	if (old->max_attempts != new->max_attempts)
+		reassign_lanes(new);
+}
+
+/* idem.define_pipeline(pipeline, grain, starts, time_zone, max_attempts, ..., owner) */
+Datum
+idem_define_pipeline(PG_FUNCTION_ARGS)
+{
+	IdemPipeline *new = definition_args(fcinfo);
+	LOCKTAG row_tag = idem_pipeline_row_tag(new->name);
+	IdemPipeline *old;
+
+	PreventCommandIfReadOnly("idem.define_pipeline()");
+	idem_launcher_notify();
+
+	/* Tasks restate their pipeline each time they run, and must not wait for each other. */
+	if (is_defined_as(find_own_pipeline(new->name), new))
+		PG_RETURN_VOID();
+
+	LockAcquire(&row_tag, ExclusiveLock, false, false);
+	old = find_own_pipeline(new->name);
+	if (is_defined_as(old, new))
+	{
+		LockRelease(&row_tag, ExclusiveLock, false);
+		PG_RETURN_VOID();
+	}
+
+	lock_out_users(new->name, old);
+	if (!OidIsValid(new->owner))
+		new->owner = old ? old->owner : GetUserId();
+	if (old)
+		redefine(old, new);
+	else
+		idem_pipeline_write(new);
+	PG_RETURN_VOID();
+}
+
+/* idem.drop_pipeline(pipeline) */
+Datum
+idem_drop_pipeline(PG_FUNCTION_ARGS)
+{
+	static IdemQuery forget = {
+		"WITH entries AS (DELETE FROM idem._entries WHERE pipeline = $1),"
+		"     history AS (DELETE FROM idem._history WHERE pipeline = $1),"
+		"     side AS (DELETE FROM idem._side_attempts WHERE pipeline = $1) "
+		"DELETE FROM idem._pipelines WHERE name = $1",
+		1,
+		{TEXTOID},
+	};
+	const char *name = idem_pipeline_arg(fcinfo);
+	Datum value = CStringGetTextDatum(name);
+	LOCKTAG row_tag = idem_pipeline_row_tag(name);
+	IdemScope scope;
+
+	PreventCommandIfReadOnly("idem.drop_pipeline()");
+
+	/* Rights are checked before the locks too, so that a stranger holds up no one. */
+	if (find_own_pipeline(name) == NULL)
+		PG_RETURN_VOID();
+	LockAcquire(&row_tag, ExclusiveLock, false, false);
+	lock_out_users(name, find_own_pipeline(name));
+
+	/* With the latest snapshot, or the rows of those whom we waited for would stay. */
+	idem_internal_begin(&scope);
+	idem_query_run_latest(&forget, &value, NULL);
+	idem_internal_end(&scope);
+	CommandCounterIncrement();
+	PG_RETURN_VOID();
+}
