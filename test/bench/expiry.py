@@ -4,7 +4,8 @@ import time
 
 from harness import Bench, Pgbench
 
-EXPIRED = "at < now() - interval '1 day'"
+# The subquery has the cutoff worked out once, not for each row.
+EXPIRED = "at < (SELECT now() - interval '1 day')"
 LIMIT_LOOP = f"""
     DO $$ BEGIN LOOP
         DELETE FROM events WHERE ctid = ANY (ARRAY(SELECT ctid FROM events WHERE {EXPIRED} LIMIT 10000));

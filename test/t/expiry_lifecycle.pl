@@ -51,6 +51,15 @@ IPC::Run::run([ 'pg_waldump', '-p', $node->data_dir . '/pg_wal', $segment ], \un
 like($records, qr/CHECKPOINT_ONLINE/, 'the WAL since then can be read');
 unlike($records, qr/rmgr: (?!Standby|XLOG)/, 'idle, it writes no WAL');
 
+# The ledger's past attempts go too, but not what they achieved.
+query($node, q{ALTER DATABASE postgres SET idem.history_ttl = -1});
+query($node, q{SELECT idem.finish_run(idem.begin_run('pipeline', 'key', force => true)) FROM generate_series(1, 3)});
+let_rounds_pass();
+is(query($node, 'SELECT count(*) FROM idem.attempts'), '3', 'attempts can be kept for ever');
+query($node, q{ALTER DATABASE postgres SET idem.history_ttl = '1s'});
+ok(wait_for($node, 'SELECT count(*) < 3 FROM idem.attempts'), 'or are pruned after idem.history_ttl');
+is(query($node, q{SELECT idem.is_done('pipeline', 'key')}), 't', 'and the key stays done');
+
 # A database's own settings cannot mislead the worker, but can turn it off.
 query($node, q{
 	CREATE DATABASE paused;
