@@ -1,0 +1,100 @@
+"""The run ledger beside a primary-key lookup, a hand-written loop and a hand-written queue."""
+
+from harness import Bench, Pgbench
+
+
+def bench_run(b: Bench) -> None:
+    """What a run adds, when it is skipped and when it is executed."""
+    b.sql("""CREATE TABLE done (pipeline text, key text, status text, PRIMARY KEY (pipeline, key));
+             INSERT INTO done SELECT 'p', n, 'ok' FROM generate_series(1, 10000) n;
+             SELECT idem.mark(pipeline, key, status) FROM done""")
+    b.sql("VACUUM ANALYZE")
+    key = "\\set n random(1, 10000)\n"
+    r = b.compare(
+        {
+            "skipped run": Pgbench(key + "SELECT idem.run('p', :n, 'SELECT 1 / 0')", seconds=1),
+            "lookup": Pgbench(key + "SELECT status FROM done WHERE pipeline = 'p' AND key = :n", seconds=1),
+        }
+    )
+    b.at_most("skipped run, time over a lookup", r["skipped run"].seconds / r["lookup"].seconds, 3, "x")
+    skips = b.compare({"10,000 skipped runs": "SELECT count(idem.run(pipeline, key, 'SELECT 1 / 0')) FROM done"})
+    b.at_most("skipped runs, WAL", skips["10,000 skipped runs"].wal, 0, "B")
+
+    r = b.compare(
+        {
+            "executed run": Pgbench("SELECT idem.run('p', 'k', 'SELECT 1', force => true)", transactions=100),
+            "its statement": Pgbench("SELECT 1", transactions=100),
+        }
+    )
+    b.at_most("executed run, time added", r["executed run"].seconds - r["its statement"].seconds, 0.010, "s")
+
+
+def bench_backfill(b: Bench) -> None:
+    """1,000 days of 100 orders each."""
+    b.sql("""CREATE TABLE orders AS SELECT date '2020-01-01' + n / 100 AS day, n % 10 AS shop, n AS total
+             FROM generate_series(0, 99999) n;
+             CREATE INDEX ON orders (day);
+             CREATE TABLE sales (day date, shop int, total bigint, PRIMARY KEY (day, shop))""")
+    b.sql("VACUUM ANALYZE orders")
+    step = """DELETE FROM sales WHERE day = $1::date;
+              INSERT INTO sales SELECT day, shop, sum(total) FROM orders WHERE day = $1::date GROUP BY 1, 2"""
+    loop = """DO $do$ DECLARE d date; BEGIN
+                  FOR d IN SELECT date '2020-01-01' + generate_series(0, 999) LOOP {}; COMMIT; END LOOP;
+              END $do$"""
+    r = b.compare(
+        {
+            "backfill": f"CALL idem.backfill('p', '2020-01-01', '2022-09-26', $${step}$$)",
+            "PL/pgSQL loop": loop.format(step.replace("$1", "d")),
+            "loop with EXECUTE": loop.format("; ".join(f"EXECUTE $${s}$$ USING d" for s in step.split(";"))),
+        },
+        before="TRUNCATE sales; SELECT idem.drop_pipeline('p'), idem.define_pipeline('p', 'day')",
+        check=lambda: b.expect("rows", b.one("SELECT count(*) FROM sales"), 10000),
+    )
+    for name in ("PL/pgSQL loop", "loop with EXECUTE"):
+        b.at_most(f"backfill, time over a {name}", r["backfill"].seconds / r[name].seconds, 1.5, "x")
+
+
+def bench_queue(b: Bench) -> None:
+    """Four workers take and finish 8,000 keys."""
+    b.sql("""CREATE TABLE jobs (key text PRIMARY KEY, status text, attempts int, due_at timestamptz,
+                                token bigint, started_at timestamptz, finished_at timestamptz);
+             CREATE INDEX ON jobs (due_at) WHERE status <> 'ok';
+             CREATE SEQUENCE tokens""")
+    ours = "SELECT token FROM idem.next_runs('p') \\gset\nSELECT idem.finish_run(:token)"
+    theirs = """UPDATE jobs SET status = 'running', attempts = attempts + 1, token = nextval('tokens'),
+                                started_at = now(), due_at = now() + '1 hour'
+                WHERE key = (SELECT key FROM jobs WHERE status <> 'ok' AND due_at <= now()
+                             ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
+                RETURNING key, token \\gset
+                UPDATE jobs SET status = 'ok', finished_at = now() WHERE key = :key AND token = :token"""
+    done = "SELECT ok + (SELECT count(*) FROM jobs WHERE status = 'ok') FROM idem.status"
+    r = b.compare(
+        {"idem": Pgbench(ours, 4, transactions=2000), "SKIP LOCKED": Pgbench(theirs, 4, transactions=2000)},
+        before=[
+            """TRUNCATE jobs;
+               INSERT INTO jobs SELECT n, 'pending', 0, clock_timestamp() FROM generate_series(1, 10000) n;
+               SELECT idem.drop_pipeline('p'), idem.enqueue('p', ARRAY(SELECT key FROM jobs))""",
+            "VACUUM ANALYZE jobs, idem._entries, idem._history",
+        ],
+        check=lambda: b.expect("keys done", b.one(done), 8000),
+    )
+    b.faster("next_runs and finish_run", r["idem"], r["SKIP LOCKED"], goal=0.8)
+
+
+def bench_scale(b: Bench) -> None:
+    """The same calls with 10,000 keys in the ledger and then with ROWS, half of them done."""
+    times: list[dict[str, float]] = []
+    for first, last in ((1, 10_000), (10_001, b.rows)):
+        b.sql(f"""SELECT count(idem.mark('p', n::text, 'ok')) FROM generate_series({first}, {last}, 2) n;
+                  SELECT idem.enqueue('p', ARRAY(SELECT generate_series({first} + 1, {last}, 2)::text))""")
+        b.sql("VACUUM ANALYZE")
+        key = f"\\set n 2 * random(1, {last // 2}) - 1\nSELECT idem."
+        calls = {
+            "skipped run": Pgbench(key + "run('p', :n, 'SELECT 1 / 0')", transactions=5000),
+            "executed run": Pgbench(key + "run('p', :n, 'SELECT 1', force => true)", transactions=50),
+            "is_done": Pgbench(key + "is_done('p', :n)", transactions=5000),
+            "next_runs": Pgbench("SELECT token FROM idem.next_runs('p') \\gset", transactions=4000 // b.rounds),
+        }
+        times.append({name: result.seconds for name, result in b.compare(calls).items()})
+    for name, seconds in times[1].items():
+        b.at_most(f"{name}, time with {b.rows:,} keys over 10,000", seconds / times[0][name], 2, "x")
