@@ -1,0 +1,246 @@
+"""Runs the example DAGs with `airflow dags test`, as an ordinary role. Each test has days of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+import unittest
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import database
+from database import DAGS, LOGS, SCRATCH, sql, wait_until
+
+EXPORTS = SCRATCH / "exports"
+ENVIRONMENT = {
+    **{name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")},
+    "AIRFLOW_HOME": str(SCRATCH / "airflow"),
+    "AIRFLOW__CORE__DAGS_FOLDER": str(DAGS),
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+    "AIRFLOW_CONN_WAREHOUSE": json.dumps(
+        {"conn_type": "postgres", "host": os.environ["PGHOST"], "login": "etl", "schema": "postgres"}
+    ),
+    "AIRFLOW_VAR_EXPORT_FOLDER": str(EXPORTS),
+    "PYTHONUNBUFFERED": "1",
+    "no_proxy": "127.0.0.1",
+}
+
+
+def setUpModule():
+    database.set_up()
+    with (LOGS / "migrate.log").open("w") as log:
+        subprocess.run(["airflow", "db", "migrate"], env=ENVIRONMENT, stdout=log, stderr=log, check=True)
+
+
+def add_orders(day, **totals):
+    for shop, total in totals.items():
+        sql("INSERT INTO orders VALUES (%s, %s, %s)", [day, shop, total])
+
+
+def sales(day):
+    return dict(sql("SELECT shop, total FROM sales WHERE day = %s", [day]))
+
+
+def row_versions(day):
+    return sql("SELECT ctid, xmin FROM sales WHERE day = %s ORDER BY shop", [day])
+
+
+def attempts(day, pipeline="daily_sales"):
+    query = "SELECT status FROM idem.attempts WHERE pipeline = %s AND partition_key = %s ORDER BY attempt"
+    return [status for (status,) in sql(query, [pipeline, day])]
+
+
+class Webhook(BaseHTTPRequestHandler):
+    """Refuses its first message and records the rest."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if self.server.refused:
+            self.server.messages.append((self.headers["Idempotency-Key"], body))
+        self.send_response(204 if self.server.refused else 503)
+        self.end_headers()
+        self.server.refused = True
+
+    def log_message(self, *_):
+        pass
+
+
+class Dags(unittest.TestCase):
+    def setUp(self):
+        self.runs = 0
+        self.environment = dict(ENVIRONMENT)
+
+    def start(self, dag, day, **conf):
+        self.runs += 1
+        path = LOGS / f"{self._testMethodName}-{self.runs}.log"
+        command = ["airflow", "dags", "test", dag, day, "--dagfile-path", DAGS / f"{dag}.py", "-c", json.dumps(conf)]
+        with path.open("w") as log:
+            process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log, start_new_session=True)
+        self.addCleanup(self.kill, process)
+        return process, path
+
+    @staticmethod
+    def kill(process):
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def finish(self, process, path, green=True):
+        status = process.wait(timeout=300)
+        log = path.read_text()
+        self.assertEqual(status == 0, green, f"exit status {status}; {path} ends:\n{log[-3000:]}")
+        return log
+
+    def green(self, dag, day, **conf):
+        return self.finish(*self.start(dag, day, **conf))
+
+    def red(self, dag, day, **conf):
+        return self.finish(*self.start(dag, day, **conf), green=False)
+
+    def mark_loaded(self, day):
+        """Does the work of daily_sales without the wait for Airflow to start."""
+        source = "SELECT * FROM orders WHERE day >= $1 AND day < $2"
+        sql("SELECT idem.run('daily_sales', %s, %s, target => 'sales', force => true)", [day, source])
+
+    def on_write(self, day, body):
+        """Runs PL/pgSQL after each row that is written to a day of sales."""
+        sql(f"""CREATE FUNCTION on_write() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
+                CREATE TRIGGER on_write AFTER INSERT OR UPDATE ON sales
+                    FOR EACH ROW WHEN (new.day = '{day}') EXECUTE FUNCTION on_write()""")
+        self.addCleanup(sql, "DROP FUNCTION on_write CASCADE")
+
+    def test_a_date_run_twice_leaves_the_same_table(self):
+        day = "2026-05-02"
+        add_orders(day, Lyon=10, Oslo=20)
+        add_orders(day, Lyon=5)
+        add_orders("2026-05-01", Lyon=999)
+
+        self.green("daily_sales", day)
+        self.assertEqual(sales(day), {"Lyon": 15, "Oslo": 20})
+        self.assertEqual(sales("2026-05-01"), {})
+        written = row_versions(day)
+
+        self.green("daily_sales", day)
+        self.assertEqual(attempts(day), ["ok"])
+        self.green("daily_sales", day, force=True)
+        self.assertEqual(attempts(day), ["ok", "ok"])
+        self.assertEqual(row_versions(day), written)
+
+    def test_a_value_with_quotes_passes_through_params(self):
+        day, shop = "2026-05-03", "O'Brien's \"Café\"; $$ 100% \\ --"
+        add_orders(day, Lyon=10, **{shop: 20})
+        self.green("daily_sales", day, skip_shop=shop)
+        self.assertEqual(sales(day), {"Lyon": 10})
+
+    def test_a_failing_task_is_red_and_succeeds_once_mended(self):
+        day = "2026-05-04"
+        add_orders(day, Lyon=10, Oslo=-20)
+
+        self.assertIn('violates check constraint "sales_total_check"', self.red("daily_sales", day))
+        [(status, error)] = sql("SELECT status, error FROM idem.ledger WHERE partition_key = %s", [day])
+        self.assertEqual(status, "error")
+        self.assertIn('violates check constraint "sales_total_check"', error)
+        self.assertEqual(sales(day), {})
+
+        sql("UPDATE orders SET total = abs(total) WHERE day = %s", [day])
+        self.green("daily_sales", day)
+        self.assertEqual(sales(day), {"Lyon": 10, "Oslo": 20})
+        self.assertEqual(attempts(day), ["error", "ok"])
+
+    def test_airflows_own_retry_succeeds(self):
+        day = "2026-05-05"
+        add_orders(day, Lyon=10, Oslo=20)
+        sql("CREATE SEQUENCE writes")
+        self.on_write(day, "IF nextval('writes') = 2 THEN RAISE 'a passing fault'; END IF")
+        self.environment.update(AIRFLOW__CORE__DEFAULT_TASK_RETRIES="1", AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY="1")
+
+        self.assertIn("a passing fault", self.green("daily_sales", day))
+        self.assertEqual(sales(day), {"Lyon": 10, "Oslo": 20})
+        self.assertEqual(attempts(day), ["error", "ok"])
+
+    def test_a_task_killed_in_mid_load_leaves_the_old_data(self):
+        day = "2026-05-06"
+        add_orders(day, Lyon=10, Oslo=20)
+        self.mark_loaded(day)
+        add_orders(day, Lyon=1, Rome=30)
+        self.on_write(day, "PERFORM pg_advisory_xact_lock(42)")
+
+        with closing(database.connect()) as gate:
+            gate.cursor().execute("SELECT pg_advisory_lock(42)")
+            waiting = f"SELECT pid FROM pg_stat_activity WHERE {gate.get_backend_pid()} = ANY (pg_blocking_pids(pid))"
+            process, _ = self.start("daily_sales", day, force=True)
+            wait_until("the load to write", lambda: sql(waiting) or process.poll() is not None)
+            self.assertEqual(attempts(day), ["ok", "running"])
+            self.kill(process)
+            wait_until("the server to notice", lambda: attempts(day) == ["ok", "error"])
+        self.assertEqual(sales(day), {"Lyon": 10, "Oslo": 20})
+
+        self.green("daily_sales", day, force=True)
+        self.assertEqual(sales(day), {"Lyon": 11, "Oslo": 20, "Rome": 30})
+
+    def test_the_rollup_waits_for_its_input_and_follows_a_reload(self):
+        day = "2026-05-07"
+        revenue = "SELECT total FROM revenue WHERE day = %s"
+        add_orders(day, Lyon=10, Oslo=20)
+
+        process, path = self.start("daily_revenue", day)
+        wait_until("the first poke", lambda: "Poking" in path.read_text() or process.poll() is not None)
+        with self.assertRaises(subprocess.TimeoutExpired):
+            process.wait(timeout=3)
+        self.assertEqual(attempts(day, "daily_revenue"), [])
+
+        self.mark_loaded(day)
+        self.finish(process, path)
+        self.assertEqual(sql(revenue, [day]), [(30,)])
+
+        self.green("daily_revenue", day)
+        self.assertEqual(attempts(day, "daily_revenue"), ["ok"])
+
+        add_orders(day, Rome=5)
+        self.mark_loaded(day)
+        self.green("daily_revenue", day)
+        self.assertEqual(sql(revenue, [day]), [(35,)])
+
+    def test_a_date_run_twice_leaves_one_file(self):
+        day = "2026-05-08"
+        EXPORTS.mkdir()
+        EXPORTS.chmod(0o777)
+        add_orders(day, Oslo=20, Lyon=10)
+        self.mark_loaded(day)
+
+        for _ in range(2):
+            self.green("export_sales", day)
+            self.assertEqual(
+                {path.name: path.read_text() for path in EXPORTS.iterdir()},
+                {f"sales-{day}.csv": f"day,shop,total\n{day},Lyon,10\n{day},Oslo,20\n"},
+            )
+
+    def test_a_date_run_twice_sends_one_notification(self):
+        day = "2026-05-09"
+        self.mark_loaded(day)
+        server = HTTPServer(("127.0.0.1", 0), Webhook)
+        server.refused, server.messages = False, []
+        threading.Thread(target=server.serve_forever).start()
+        self.addCleanup(server.server_close)
+        self.addCleanup(server.shutdown)
+        self.environment["AIRFLOW_VAR_WEBHOOK"] = f"http://127.0.0.1:{server.server_port}/"
+
+        self.assertIn("HTTP Error 503", self.red("notify_sales", day))
+        for _ in range(2):
+            self.green("notify_sales", day)
+            self.assertEqual(server.messages, [(f"sales-loaded/{day}", f"Sales of {day} are loaded.")])
+
+    def test_a_backfill_goes_on_past_a_bad_day_and_resumes(self):
+        days = [f"2026-06-0{n}" for n in range(1, 5)]
+        for day, total in zip(days, [10, -20, 30, 40], strict=True):
+            add_orders(day, Lyon=total)
+
+        log = self.red("backfill_sales", "2026-07-01", first=days[0], last=days[-1])
+        self.assertRegex(log, "CheckViolation.*2026-06-02")
+        self.assertEqual([sales(day) for day in days], [{"Lyon": 10}, {}, {"Lyon": 30}, {"Lyon": 40}])
+
+        sql("UPDATE orders SET total = 20 WHERE day = %s", [days[1]])
+        self.green("backfill_sales", "2026-07-01", first=days[0], last=days[-1])
+        self.assertEqual([sales(day)["Lyon"] for day in days], [10, 20, 30, 40])
+        self.assertEqual([attempts(day) for day in days], [["ok"], ["error", "ok"], ["ok"], ["ok"]])
