@@ -12,6 +12,9 @@
 
 #include "access/sysattr.h"
 #include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/partition.h"
+#include "utils/lsyscache.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
@@ -27,6 +30,9 @@
 /* After this many attempts the comparison locks its rows, so that busy ones cannot starve the load. */
 #define UNLOCKED_ATTEMPTS 2
 #define MAX_ATTEMPTS 100
+
+/* How often in a row a key may come and go unseen before we believe that it is hidden from us. */
+#define MAX_UNSEEN_KEYS 8
 
 typedef struct StoredScan
 {
@@ -88,7 +94,7 @@ compare(IdemLoad *load, IdemDiff *diff, const char *sql, Snapshot (*take_snapsho
 static void
 write_changes(IdemLoad *load, IdemChanges *changes)
 {
-	if (!(idem_can_write_direct(load) ? idem_write_direct(load, changes) : idem_write_sql(load, changes)))
+	if (!(idem_can_write_direct(load, changes) ? idem_write_direct(load, changes) : idem_write_sql(load, changes)))
 		ereport(ERROR,
 				(errcode(ERRCODE_IDEM_CHECK_FAILED),
 				 errmsg("a trigger or a row security policy suppressed a write to \"%s\" (inserts: %lld, updates: %lld, deletes: %lld)",
@@ -124,6 +130,21 @@ try_to_write(IdemLoad *load, IdemChanges *changes)
 		error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
 		ReThrowError(error);
 	return error;
+}
+
+/*
+ * Did an upsert meet a key that it had found free?  The comparison that follows
+ * may not see it either, if yet another transaction has deleted it again.
+ */
+static bool
+met_own_key(const IdemLoad *load, const ErrorData *error)
+{
+	Oid index;
+
+	if (load->slice != NULL || error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION || error->schema_name == NULL || error->constraint_name == NULL)
+		return false;
+	index = get_relname_relid(error->constraint_name, get_namespace_oid(error->schema_name, true));
+	return index == load->key_index || list_member_oid(get_partition_ancestors(index), load->key_index);
 }
 
 /* Raises 40001. */
@@ -162,13 +183,16 @@ apply_with_retries(IdemLoad *load, IdemDiff *diff, const char *where, const char
 										  pg_attribute_aclcheck_all(load->relid, GetUserId(), ACL_UPDATE, ACLMASK_ANY) == ACLCHECK_OK);
 	ErrorData *error = NULL;
 	uint64 fingerprint = 0;
+	int unseen_keys = 0;
 
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
 	{
 		bool lock_rows = may_lock && attempt >= UNLOCKED_ATTEMPTS;
 		IdemChanges *changes = compare(load, diff, scan_sql(load, lock_rows ? exactly_where : where, lock_rows), GetTransactionSnapshot, snapshots);
 
-		if (error != NULL && changes->fingerprint == fingerprint)
+		if (error == NULL || changes->fingerprint != fingerprint)
+			unseen_keys = 0;
+		else if (!met_own_key(load, error) || ++unseen_keys > MAX_UNSEEN_KEYS)
 			ReThrowError(error);
 		fingerprint = changes->fingerprint;
 		error = write_and_count(load, changes);
@@ -197,7 +221,8 @@ apply_once(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
 	error = write_and_count(load, changes);
 	if (error == NULL)
 		return;
-	if (compare(load, diff, sql, GetLatestSnapshot, snapshots)->fingerprint != fingerprint)
+	if ((met_own_key(load, error) && idem_can_write_direct(load, changes)) ||
+		compare(load, diff, sql, GetLatestSnapshot, snapshots)->fingerprint != fingerprint)
 		report_concurrent_change(load);
 	ReThrowError(error);
 }

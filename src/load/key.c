@@ -71,6 +71,7 @@ equal_means_identical(Relation index, int i)
 static void
 use_index(IdemLoad *load, Relation index)
 {
+	load->key_index = RelationGetRelid(index);
 	load->nkeys = index->rd_index->indnkeyatts;
 	load->keys = palloc0(sizeof(IdemKeyColumn) * load->nkeys);
 

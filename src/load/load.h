@@ -63,6 +63,7 @@ typedef struct IdemLoad
 	AttrNumber *attnums; /* each column's number in the target */
 
 	/* Set in key.c; none if rows pair by content. */
+	Oid key_index;
 	int nkeys;
 	IdemKeyColumn *keys;
 

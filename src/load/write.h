@@ -14,7 +14,7 @@
 extern bool idem_write_sql(IdemLoad *load, IdemChanges *changes);
 
 /* write_direct.c */
-extern bool idem_can_write_direct(const IdemLoad *load);
+extern bool idem_can_write_direct(const IdemLoad *load, const IdemChanges *changes);
 extern bool idem_write_direct(const IdemLoad *load, IdemChanges *changes);
 extern void idem_recheck_direct(const ResultRelInfo *table);
 

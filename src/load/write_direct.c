@@ -17,6 +17,7 @@
 #include "utils/snapmgr.h"
 
 #include "core/compat.h"
+#include "load/key.h"
 #include "load/slice.h"
 #include "load/tree.h"
 #include "load/write.h"
@@ -35,14 +36,28 @@ typedef struct Holder
 	bool hint_indexes;
 } Holder;
 
+/* Do the updates touch an identity column, which UPDATE may refuse, or the key, whose privileges are not checked yet? */
+static bool
+updates_guarded_column(const IdemLoad *load, const IdemChanges *changes)
+{
+	Bitmapset *keys = idem_load_key_columns(load);
+
+	for (int i = 0; i < load->desc->natts; i++)
+	{
+		if (changes->differs[i] && (bms_is_member(i, keys) || TupleDescAttr(RelationGetDescr(load->target), load->attnums[i] - 1)->attidentity))
+			return true;
+	}
+	return false;
+}
+
 /* Would the executor do nothing that we leave out? */
 bool
-idem_can_write_direct(const IdemLoad *load)
+idem_can_write_direct(const IdemLoad *load, const IdemChanges *changes)
 {
 	IdemTree tree = idem_tree_inspect(load->target);
 
 	return tree.is_local && !tree.has_triggers && check_enable_rls(load->relid, InvalidOid, false) != RLS_ENABLED &&
-		   (load->slice == NULL || !load->slice->check_on_write);
+		   (load->slice == NULL || !load->slice->check_on_write) && !updates_guarded_column(load, changes);
 }
 
 /* Confirms that answer for a partition, now that it is locked. */
