@@ -43,7 +43,7 @@ include $(PGXS)
 
 PG_PROVE_FLAGS += -I test/lib
 
-$(OBJS): $(call sources,src/*.h src/*/*.h) | object-directories
+$(OBJS) $(OBJS:.o=.bc): $(call sources,src/*.h src/*/*.h) | object-directories
 
 .PHONY: object-directories
 object-directories:
