@@ -76,6 +76,12 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 }
 #endif
 
+#if PG_VERSION_NUM < 150000
+#define idem_begin_index_sort(table, index, memory) tuplesort_begin_index_btree(table, index, false, memory, NULL, false)
+#else
+#define idem_begin_index_sort(table, index, memory) tuplesort_begin_index_btree(table, index, false, false, memory, NULL, TUPLESORT_NONE)
+#endif
+
 #if PG_VERSION_NUM < 160000
 #define idem_owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define idem_schema_aclcheck(schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
@@ -86,6 +92,7 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 #define idem_update_index_tuples(table, slot, estate, hint, which) ExecInsertIndexTuples(table, slot, estate, hint, false, NULL, NIL)
 #define TU_UpdateIndexes bool
 #define TU_None false
+#define TU_All true
 #define ExecGetRootToChildMap(table, estate) ((table)->ri_RootToPartitionMap)
 
 typedef RangeTblEntry RTEPermissionInfo;

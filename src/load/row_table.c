@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include <sys/mman.h>
+
 #include "utils/memutils.h"
 
 #include "core/compat.h"
@@ -14,7 +16,8 @@
 #include "load/row_table.h"
 
 #define FIRST_CHUNK_BYTES ((Size) 8 * 1024)
-#define MAX_CHUNK_BYTES ((Size) 4 * 1024 * 1024)
+#define MAX_CHUNK_BYTES ((Size) 32 * 1024 * 1024)
+#define HUGE_PAGE_BYTES ((Size) 2 * 1024 * 1024)
 
 #ifdef __GNUC__
 #define prefetch(address) __builtin_prefetch(address)
@@ -37,6 +40,7 @@ typedef struct Bucket
 #define SH_EQUAL(table, a, b) idem_row_same_key((table)->private_data, a, b)
 #define SH_STORE_HASH
 #define SH_GET_HASH(table, bucket) ((bucket)->hash)
+#define SH_USE_NONDEFAULT_ALLOCATOR
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
@@ -54,6 +58,35 @@ struct IdemRowTable
 	Size room;
 	bool has_ties;
 };
+
+/* Memory that we will soon touch all over.  Faulting it in by small pages would take a fifth of a rerun. */
+static void *
+allocate(MemoryContext context, Size bytes)
+{
+	char *memory = MemoryContextAllocHuge(context, bytes);
+
+#ifdef MADV_HUGEPAGE
+	Size skipped = TYPEALIGN(HUGE_PAGE_BYTES, memory) - (uintptr_t) memory;
+
+	if (bytes >= skipped + HUGE_PAGE_BYTES)
+		(void) madvise(memory + skipped, TYPEALIGN_DOWN(HUGE_PAGE_BYTES, bytes - skipped), MADV_HUGEPAGE);
+#endif
+	return memory;
+}
+
+/* simplehash's allocator. */
+static inline void *
+buckets_allocate(buckets_hash *buckets, Size bytes)
+{
+	return memset(allocate(buckets->ctx, bytes), 0, bytes);
+}
+
+/* And its reverse. */
+static inline void
+buckets_free(buckets_hash *buckets, void *memory)
+{
+	pfree(memory);
+}
 
 /* An empty table that is full at "budget" bytes. */
 IdemRowTable *
@@ -120,7 +153,7 @@ append(IdemRowTable *table, const IdemRow *row, uint32 capacity)
 
 		table->room = Max(needed, usual);
 		table->chunk_bytes += table->room;
-		table->end = MemoryContextAllocHuge(table->context, table->room + IDEM_ROW_HEADER);
+		table->end = allocate(table->context, table->room + IDEM_ROW_HEADER);
 		table->chunks = lappend(table->chunks, table->end);
 		MemoryContextSwitchTo(previous);
 	}

@@ -17,6 +17,7 @@
 #include "utils/snapmgr.h"
 
 #include "core/compat.h"
+#include "load/index_writer.h"
 #include "load/key.h"
 #include "load/slice.h"
 #include "load/tree.h"
@@ -33,7 +34,8 @@ typedef struct Holder
 	AttrNumber *attnums; /* of the load's columns */
 	TupleTableSlot *old_row;
 	TupleTableSlot *new_row;
-	bool hint_indexes;
+	bool is_rewrite;
+	IdemIndexWriter indexes;
 } Holder;
 
 /* Do the updates touch an identity column, which UPDATE may refuse, or the key, whose privileges are not checked yet? */
@@ -92,13 +94,8 @@ open_holder(IdemFormer *former, Oid relid, CmdType command, int64 nchanges)
 		holder->attnums[i] = get_attnum(relid, NameStr(TupleDescAttr(load->desc, i)->attname));
 	holder->old_row = table_slot_create(rel, NULL);
 	holder->new_row = table_slot_create(rel, NULL);
-
-	/*
-	 * Told of an update, a full index page looks for dead versions to drop
-	 * before it splits.  In a rewrite it would find only our own, which are
-	 * not dead yet, and the search would double the time.
-	 */
-	holder->hint_indexes = (double) nchanges * REWRITE_SHARE < Max((double) load->read, rel->rd_rel->reltuples);
+	holder->is_rewrite = (double) nchanges * REWRITE_SHARE > Max((double) load->read, rel->rd_rel->reltuples);
+	holder->indexes.estate = former->estate;
 
 	MemoryContextSwitchTo(previous);
 	return holder;
@@ -110,6 +107,7 @@ close_holder(Holder *holder)
 {
 	if (holder == NULL)
 		return;
+	idem_index_writer_flush(&holder->indexes);
 	ExecDropSingleTupleTableSlot(holder->new_row);
 	ExecDropSingleTupleTableSlot(holder->old_row);
 	ExecCloseIndices(holder->table);
@@ -158,7 +156,7 @@ form_update(const Holder *holder, ItemPointer tid, const IdemChanges *changes, c
  * is partitioned by; only a partitioning above the target could be violated.
  */
 static TM_Result
-update_row(IdemFormer *former, const Holder *holder, ItemPointer tid)
+update_row(IdemFormer *former, Holder *holder, ItemPointer tid)
 {
 	EState *estate = former->estate;
 	TM_FailureData failure;
@@ -172,8 +170,17 @@ update_row(IdemFormer *former, const Holder *holder, ItemPointer tid)
 
 	result = table_tuple_update(holder->table->ri_RelationDesc, tid, holder->new_row, estate->es_output_cid,
 								GetActiveSnapshot(), InvalidSnapshot, true, &failure, &lock_mode, &indexes);
-	if (result == TM_Ok && indexes != TU_None && holder->table->ri_NumIndices > 0)
-		idem_update_index_tuples(holder->table, holder->new_row, estate, holder->hint_indexes, indexes);
+	if (result != TM_Ok || indexes == TU_None || holder->table->ri_NumIndices == 0)
+		return result;
+
+	/*
+	 * Told of an update, a full index page looks for dead versions to drop
+	 * before it splits.  In a rewrite it would find only our own, which are
+	 * not dead yet, and the search would double the time.
+	 */
+	if (holder->is_rewrite && indexes == TU_All)
+		idem_index_writer_add(&holder->indexes, holder->table, holder->new_row);
+	idem_update_index_tuples(holder->table, holder->new_row, estate, !holder->is_rewrite, indexes);
 	return result;
 }
 

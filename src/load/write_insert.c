@@ -11,6 +11,7 @@
 #include "executor/executor.h"
 
 #include "core/compat.h"
+#include "load/index_writer.h"
 #include "load/write.h"
 
 #define BATCH_ROWS 1000
@@ -19,6 +20,7 @@
 typedef struct Bulk
 {
 	IdemFormer *former;
+	IdemIndexWriter indexes;
 	ModifyTableState *modify; /* only for routing */
 	PartitionTupleRouting *routing;
 
@@ -31,8 +33,9 @@ typedef struct Bulk
 
 /* Stores rows and their index entries. */
 static void
-insert_rows(EState *estate, ResultRelInfo *table, TupleTableSlot **slots, int count)
+insert_rows(Bulk *bulk, ResultRelInfo *table, TupleTableSlot **slots, int count)
 {
+	EState *estate = bulk->former->estate;
 	MemoryContext previous = MemoryContextSwitchTo(GetPerTupleMemoryContext(estate));
 
 	table_multi_insert(table->ri_RelationDesc, slots, count, estate->es_output_cid, 0, NULL);
@@ -41,6 +44,8 @@ insert_rows(EState *estate, ResultRelInfo *table, TupleTableSlot **slots, int co
 	for (int i = 0; i < count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
+		if (!bulk->former->has_volatile_default)
+			idem_index_writer_add(&bulk->indexes, table, slots[i]);
 		if (table->ri_NumIndices > 0)
 			idem_insert_index_tuples(table, slots[i], estate);
 		ExecClearTuple(slots[i]);
@@ -52,7 +57,7 @@ static void
 flush(Bulk *bulk)
 {
 	if (bulk->count > 0)
-		insert_rows(bulk->former->estate, bulk->table, bulk->slots, bulk->count);
+		insert_rows(bulk, bulk->table, bulk->slots, bulk->count);
 	bulk->count = 0;
 	bulk->bytes = 0;
 }
@@ -101,7 +106,7 @@ add_row(Bulk *bulk, const Datum *values, const bool *nulls)
 	{
 		slot = execute_attr_map_slot(map->attrMap, slot, table->ri_PartitionTupleSlot);
 		idem_former_complete(former, table, slot);
-		insert_rows(former->estate, table, &slot, 1);
+		insert_rows(bulk, table, &slot, 1);
 		return;
 	}
 
@@ -117,7 +122,7 @@ idem_write_inserts(IdemFormer *former, IdemChanges *changes)
 {
 	const IdemLoad *load = former->load;
 	EState *estate = former->estate;
-	Bulk bulk = {former};
+	Bulk bulk = {former, {estate}};
 
 	if (load->target->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
 	{
@@ -146,6 +151,7 @@ idem_write_inserts(IdemFormer *former, IdemChanges *changes)
 		ResetPerTupleExprContext(estate);
 	}
 	flush(&bulk);
+	idem_index_writer_flush(&bulk.indexes);
 
 	if (bulk.routing != NULL)
 		ExecCleanupTupleRouting(bulk.modify, bulk.routing);
