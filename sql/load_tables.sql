@@ -129,10 +129,23 @@ FROM unnest(ARRAY['(2, 3), (3, NULL)', '(2, 3)']) rows;
 CREATE RULE divert AS ON INSERT TO nodes DO INSTEAD NOTHING;
 SELECT pg_temp.try($$upsert('nodes', 'SELECT 9 AS id')$$);
 
+-- Large writes sort the entries of plain B-trees, also between runs to different partitions.
+CREATE TABLE large (id int PRIMARY KEY, a int, b name, c text) PARTITION BY RANGE (id);
+CREATE TABLE large_1 PARTITION OF large FOR VALUES FROM (0) TO (2500);
+CREATE TABLE large_2 PARTITION OF large DEFAULT;
+CREATE INDEX ON large (a DESC NULLS LAST, b) INCLUDE (c);
+CREATE INDEX ON large (lower(c));
+CREATE INDEX ON large (a) WHERE a > 50;
+CREATE INDEX ON large USING brin (a);
+SELECT pg_temp.both('large', format($$replace_where('large', 'true', %L)$$, format($$
+    SELECT id, nullif(id * %1$s %% 100, 0) AS a, md5(id::text) AS b, repeat('X', id %% 7 + %1$s) AS c FROM generate_series(1, 5000) id$$, n)),
+    'SELECT sum(a) FROM large') FROM generate_series(1, 2) n;
+
 CREATE EXTENSION amcheck;
-SELECT count(bt_index_check(indexrelid, true)) FROM pg_index WHERE indrelid = ANY ('{p_may_eu,p_may_us,p_rest,ident}'::regclass[]);
+SELECT count(bt_index_check(indexrelid, true)) FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am am ON am.oid = c.relam
+WHERE amname = 'btree' AND indrelid = ANY ('{p_may_eu,p_may_us,p_rest,ident,large_1,large_2}'::regclass[]);
 DROP EXTENSION amcheck;
 
-DROP TABLE p, child, parent, ident, domains, "Long ""Text", long_source, rooms, counted, watched, nodes;
+DROP TABLE p, child, parent, ident, domains, "Long ""Text", long_source, rooms, counted, watched, nodes, large;
 DROP DOMAIN seven, given;
 DROP FUNCTION pass, watch, count_rows;

@@ -12,10 +12,14 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
+#include "utils/builtins.h"
 
 PG_FUNCTION_INFO_V1(idem_role_ref_in);
 PG_FUNCTION_INFO_V1(idem_role_ref_out);
+PG_FUNCTION_INFO_V1(idem_role_ref_recv);
+PG_FUNCTION_INFO_V1(idem_role_ref_send);
 
+/* Looks a name up. */
 Datum
 idem_role_ref_in(PG_FUNCTION_ARGS)
 {
@@ -24,10 +28,25 @@ idem_role_ref_in(PG_FUNCTION_ARGS)
 	PG_RETURN_OID(strlen(name) < NAMEDATALEN ? get_role_oid(name, true) : InvalidOid);
 }
 
+/* The name, or for no role an empty string. */
 Datum
 idem_role_ref_out(PG_FUNCTION_ARGS)
 {
 	char *name = GetUserNameFromId(PG_GETARG_OID(0), true);
 
 	PG_RETURN_CSTRING(name ? name : pstrdup(""));
+}
+
+/* The binary form is the name too, since it may go to another cluster. */
+Datum
+idem_role_ref_recv(PG_FUNCTION_ARGS)
+{
+	return DirectFunctionCall1(idem_role_ref_in, CStringGetDatum(TextDatumGetCString(textrecv(fcinfo))));
+}
+
+/* The reverse. */
+Datum
+idem_role_ref_send(PG_FUNCTION_ARGS)
+{
+	return DirectFunctionCall1(textsend, CStringGetTextDatum(DatumGetCString(idem_role_ref_out(fcinfo))));
 }
