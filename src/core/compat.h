@@ -35,6 +35,17 @@
 #define pg_prng_double(state) ((double) random() / ((double) MAX_RANDOM_VALUE + 1))
 
 #define TUPLESORT_NONE false
+#define idem_begin_index_sort(table, index, memory) tuplesort_begin_index_btree(table, index, false, memory, NULL, false)
+
+/* There is no MERGE. */
+#define idem_merge_actions(query) NIL
+
+typedef struct MergeAction
+{
+	CmdType commandType;
+	Node *qual;
+	List *targetList;
+} MergeAction;
 
 #define MAT_SRF_USE_EXPECTED_DESC 0x01
 
@@ -74,11 +85,8 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 	free_parsestate(pstate);
 	return query;
 }
-#endif
-
-#if PG_VERSION_NUM < 150000
-#define idem_begin_index_sort(table, index, memory) tuplesort_begin_index_btree(table, index, false, memory, NULL, false)
 #else
+#define idem_merge_actions(query) ((query)->mergeActionList)
 #define idem_begin_index_sort(table, index, memory) tuplesort_begin_index_btree(table, index, false, false, memory, NULL, TUPLESORT_NONE)
 #endif
 
@@ -132,8 +140,11 @@ BufFileReadMaybeEOF(BufFile *file, void *buffer, size_t size, bool eof_ok)
 #endif
 
 #if PG_VERSION_NUM < 180000
+#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #define idem_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define idem_index_beginscan(heap, index, snapshot, nkeys) index_beginscan(heap, index, snapshot, nkeys, 0)
 #else
+#define idem_index_beginscan(heap, index, snapshot, nkeys) index_beginscan(heap, index, snapshot, NULL, nkeys, 0)
 #define idem_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
 #endif
 

@@ -19,8 +19,8 @@
 #include "utils/typcache.h"
 
 #include "core/clock.h"
+#include "core/compat.h"
 #include "core/relation.h"
-#include "expiry/compat.h"
 #include "expiry/leaf.h"
 
 /* A table's owner, or InvalidOid if it has been dropped. */

@@ -21,7 +21,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "expiry/compat.h"
+#include "core/compat.h"
 #include "expiry/search.h"
 
 #define STRIPE_BLOCKS 64

@@ -21,7 +21,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "keys/compat.h"
+#include "core/compat.h"
 #include "keys/keys.h"
 
 /* After so many keys in one call, looking up the greatest key is likely to pay. */
@@ -66,7 +66,7 @@ probe_dirty(IdemKeyTable *table, text *key)
 	bool found;
 
 	if (state->dirty_scan == NULL)
-		state->dirty_scan = idem_key_beginscan(table->rel, state->key_index, &state->dirty, 1);
+		state->dirty_scan = idem_index_beginscan(table->rel, state->key_index, &state->dirty, 1);
 	found = probe(state, state->dirty_scan, key);
 	MemoryContextSwitchTo(caller);
 	return found;
@@ -87,7 +87,7 @@ probe_latest(IdemKeyTable *table, text *key)
 {
 	DirectState *state = table->state;
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	IndexScanDesc scan = idem_key_beginscan(table->rel, state->key_index, snapshot, 1);
+	IndexScanDesc scan = idem_index_beginscan(table->rel, state->key_index, snapshot, 1);
 	bool found = probe(state, scan, key);
 
 	index_endscan(scan);
@@ -101,7 +101,7 @@ greatest_key(IdemKeyTable *table)
 {
 	DirectState *state = table->state;
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
-	IndexScanDesc scan = idem_key_beginscan(table->rel, state->key_index, &state->dirty, 0);
+	IndexScanDesc scan = idem_index_beginscan(table->rel, state->key_index, &state->dirty, 0);
 	text *key = NULL;
 	bool isnull;
 
@@ -246,7 +246,7 @@ direct_update(IdemKeyTable *table, const IdemKeyRow *old, const IdemKeyRow *row)
 {
 	DirectState *state = table->state;
 	TupleTableSlot *slot = prepare_write(table, row);
-	IdemUpdateIndexes update_indexes;
+	TU_UpdateIndexes update_indexes;
 	TM_FailureData failure;
 	LockTupleMode lock_mode;
 	TM_Result result;

@@ -17,7 +17,7 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "verify/compat.h"
+#include "core/compat.h"
 #include "verify/lint.h"
 
 typedef struct GuardSearch
