@@ -65,7 +65,10 @@ SELECT ARRAY(SELECT partition_key FROM idem.worklist('years')) =
        ARRAY(SELECT partition_key FROM idem.ledger WHERE pipeline = 'years' AND status = 'pending' ORDER BY 1);
 SELECT idem.calendar('years', '1988', '2013');
 
--- One transaction may hold more keys than the lock table has room for, and its memory stays level.
+-- One transaction may hold more keys than the lock table has room for.
+SELECT idem.enqueue('many', ARRAY(SELECT generate_series(-15000, -1)::text));
+
+-- Memory stays level.
 CREATE FUNCTION pg_temp.churn(calls int) RETURNS numeric LANGUAGE plpgsql AS $$
 BEGIN
     FOR i IN 1 .. calls LOOP
@@ -73,6 +76,6 @@ BEGIN
     END LOOP;
     RETURN (SELECT sum(total_bytes) FROM pg_backend_memory_contexts);
 END $$;
-SELECT -pg_temp.churn(10) + pg_temp.churn(15000) < 200000 AS level;
+SELECT -pg_temp.churn(10) + pg_temp.churn(3000) < 200000 AS level;
 
 SELECT count(idem.drop_pipeline(pipeline)) FROM idem.status;

@@ -13,7 +13,7 @@ def bench_run(b: Bench) -> None:
     r = b.compare(
         {
             "skipped run": Pgbench(key + "SELECT idem.run('p', :n, 'SELECT 1 / 0')", seconds=1),
-            "lookup": Pgbench(key + "SELECT status FROM done WHERE pipeline = 'p' AND key = :n", seconds=1),
+            "lookup": Pgbench(key + "SELECT status FROM done WHERE pipeline = 'p' AND key = :n;", seconds=1),
         }
     )
     b.at_most("skipped run, time over a lookup", r["skipped run"].seconds / r["lookup"].seconds, 3, "x")
@@ -66,7 +66,7 @@ def bench_queue(b: Bench) -> None:
                 WHERE key = (SELECT key FROM jobs WHERE status <> 'ok' AND due_at <= now()
                              ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
                 RETURNING key, token \\gset
-                UPDATE jobs SET status = 'ok', finished_at = now() WHERE key = :key AND token = :token"""
+                UPDATE jobs SET status = 'ok', finished_at = now() WHERE key = :key AND token = :token;"""
     done = "SELECT ok + (SELECT count(*) FROM jobs WHERE status = 'ok') FROM idem.status"
     r = b.compare(
         {"idem": Pgbench(ours, 4, transactions=2000), "SKIP LOCKED": Pgbench(theirs, 4, transactions=2000)},
