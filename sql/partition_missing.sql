@@ -50,7 +50,7 @@ SELECT * FROM leaves('big');
 SELECT put('big', '[0,1000000)');
 
 -- Lists, with names that are taken or too long.
-CREATE TABLE "Sales Regions" (k text) PARTITION BY LIST (k);
+CREATE TABLE "Sales Regions" (k text) PARTITION BY LIST (k COLLATE "C");
 SELECT idem.replace_partitions('"Sales Regions"', $$ SELECT unnest(ARRAY['EU', 'd''Ivoire', repeat('x', 99)]) AS k $$) -> 'inserted' AS inserted;
 SELECT put('"Sales Regions"', 'eu');
 SELECT name, left(bound, 30) FROM leaves('"Sales Regions"');

@@ -53,6 +53,13 @@ has_positions(const IdemSlice *slice)
 	return idem_is_time_type(slice->type) || idem_is_integer_type(slice->type);
 }
 
+/* Do two collations take the same values for equal? */
+static bool
+same_equality(Oid a, Oid b)
+{
+	return a == b || (OidIsValid(a) && OidIsValid(b) && get_collation_isdeterministic(a) && get_collation_isdeterministic(b));
+}
+
 /* Is this table cut into ranges or lists of the slice's column alone, in the type's usual order? */
 bool
 idem_partitioned_by_slice(const IdemLoad *load, Relation parent)
@@ -60,7 +67,7 @@ idem_partitioned_by_slice(const IdemLoad *load, Relation parent)
 	PartitionKey key = RelationGetPartitionKey(parent);
 
 	return key->strategy != PARTITION_STRATEGY_HASH && key->partnatts == 1 && key->partattrs[0] != InvalidAttrNumber &&
-		   key->partopfamily[0] == load->slice->type_info->btree_opf &&
+		   key->partopfamily[0] == load->slice->type_info->btree_opf && same_equality(key->partcollation[0], load->slice->collation) &&
 		   namestrcmp(&TupleDescAttr(RelationGetDescr(parent), key->partattrs[0] - 1)->attname,
 					  NameStr(TupleDescAttr(RelationGetDescr(load->target), load->slice->attnum - 1)->attname)) == 0;
 }
