@@ -233,9 +233,13 @@ period_of(const Spelling *spelling, IdemGrain grain, pg_tz *zone)
 		refuse(spelling->key, psprintf("the calendar in %s skips that day", pg_get_timezone_name(zone)));
 
 	/* Where the offset changes in mid-hour, the hour's key names a start that its own offset never had. */
-	if (spelling->grain == IDEM_GRAIN_HOUR && period.start != start && idem_zone_offset(period.end, zone) == spelling->offset &&
-		idem_zone_offset(start, zone) != spelling->offset)
-		return idem_period_containing(period.end, grain, zone);
+	if (spelling->grain == IDEM_GRAIN_HOUR && spelling->has_offset && idem_zone_offset(start, zone) != spelling->offset)
+	{
+		TimestampTz change = idem_zone_next_change(start, zone);
+
+		if (change < start + USECS_PER_HOUR && idem_zone_offset(change, zone) == spelling->offset)
+			return idem_period_containing(change, grain, zone);
+	}
 
 	if (period.start != start)
 		refuse(spelling->key, psprintf("no %s starts then in %s; write %s for the one around it", idem_grain_name(grain),

@@ -17,13 +17,44 @@ to_seconds(TimestampTz instant)
 	return timestamptz_to_time_t(instant - (instant % USECS_PER_SEC + USECS_PER_SEC) % USECS_PER_SEC);
 }
 
-/* Does the name end in a POSIX offset, whose sign is the reverse of what people mean? */
+/* Is this one of the few names with digits in the zone database, or an offset of zero? */
 static bool
-has_posix_offset(const char *name)
+is_numbered_zone(const char *name)
 {
-	const char *digits = strpbrk(name, "123456789");
+	static const char *const names[] = {"EST5EDT", "CST6CDT", "MST7MDT", "PST8PDT", "Etc/GMT0", "Etc/GMT-0"};
 
-	return digits != NULL && pg_strncasecmp(name, "Etc/", 4) != 0 && !isalpha((unsigned char) name[strlen(name) - 1]);
+	for (int i = 0; i < (int) lengthof(names); i++)
+	{
+		if (pg_strcasecmp(name, names[i]) == 0)
+			return true;
+	}
+	for (int hours = -14; hours <= 12; hours++)
+	{
+		char numbered[32];
+
+		snprintf(numbered, sizeof(numbered), "Etc/GMT%+d", hours);
+		if (pg_strcasecmp(name, numbered) == 0)
+			return true;
+	}
+
+	if (pg_strncasecmp(name, "UTC", 3) == 0 || pg_strncasecmp(name, "GMT", 3) == 0)
+		name += 3;
+	if (*name == '+' || *name == '-')
+		name++;
+	return strcmp(name, "0") == 0 || strcmp(name, "00") == 0 || strcmp(name, "00:00") == 0;
+}
+
+/*
+ * May this be a name from the zone database?  The server reads almost any other
+ * text with a digit as a POSIX rule, in which "GMT+2 Cairo" lies west of
+ * Greenwich.  "localtime" would differ between a server and its replica.
+ */
+static bool
+may_name_zone(const char *name)
+{
+	if (strpbrk(name, "0123456789") != NULL)
+		return is_numbered_zone(name);
+	return *name != '\0' && *name != ':' && pg_strcasecmp(name, "localtime") != 0;
 }
 
 /* Looks up a zone by its name in the IANA database. */
@@ -31,11 +62,8 @@ pg_tz *
 idem_parse_zone(const char *name)
 {
 	char *trimmed = idem_trim(name);
-	pg_tz *zone = NULL;
+	pg_tz *zone = may_name_zone(trimmed) ? pg_tzset(trimmed) : NULL;
 
-	/* "localtime" would differ between a server and its replica. */
-	if (*trimmed != '\0' && !has_posix_offset(trimmed) && pg_strcasecmp(trimmed, "localtime") != 0)
-		zone = pg_tzset(trimmed);
 	if (zone == NULL || !pg_tz_acceptable(zone))
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
