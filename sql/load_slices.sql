@@ -58,6 +58,15 @@ ALTER TABLE p ATTACH PARTITION p_may FOR VALUES FROM ('2026-05-01') TO ('2026-06
 SELECT pg_temp.try(format($$replace_partition(%L, '2026-05-12', 'SELECT $1 AS "Order Date"', %L)$$, target, col))
 FROM (VALUES ('p', NULL), ('p_may', NULL), ('p', ' "Order Date" '), ('p', 'Order Date')) v (target, col);
 
-DROP TABLE t, p;
+-- A day outside UTC takes a lock for each hour, but a long transaction's loads take ever fewer.
+CREATE TABLE events (at timestamptz);
+BEGIN;
+SELECT count(idem.replace_partition('events', (date '2023-01-01' + n)::text, 'SELECT $1 AS at', 'at', time_zone => 'America/New_York'))
+FROM generate_series(0, 729) n;
+SELECT count(*) < current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int
+FROM pg_locks WHERE pid = pg_backend_pid();
+COMMIT;
+
+DROP TABLE t, p, events;
 DROP DOMAIN workday;
 DROP TYPE tier;

@@ -106,6 +106,30 @@ CREATE FUNCTION count_rows() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN (S
 ALTER TABLE counted ALTER earlier SET DEFAULT count_rows();
 SELECT pg_temp.both('counted', $$upsert('counted', 'SELECT generate_series(1, 3) AS id')$$, 'TABLE counted');
 
+-- So does a volatile constraint, and a stable one sees an earlier load of the same statement.
+CREATE TABLE capped (id int PRIMARY KEY);
+CREATE FUNCTION has_room() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT count(*) < 2 FROM capped); END';
+CREATE FUNCTION is_counted(int) RETURNS boolean STABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1 IN (SELECT id FROM counted); END';
+ALTER TABLE capped ADD CONSTRAINT has_room CHECK (has_room()), ADD CHECK (is_counted(id));
+SELECT pg_temp.both('capped', $$upsert('capped', 'SELECT id FROM counted')$$);
+SELECT idem.upsert('counted', 'SELECT 4 AS id')->'inserted', idem.upsert('capped', 'SELECT 4 AS id')->'inserted';
+
+-- The operators of enums do not take a domain over one.
+CREATE TYPE size AS ENUM ('small', 'large');
+CREATE DOMAIN known_size AS size;
+CREATE TABLE sized (size known_size PRIMARY KEY, n int);
+SELECT pg_temp.both('sized', call, 'TABLE sized') FROM unnest(ARRAY[
+    $$upsert('sized', 'SELECT unnest(enum_range(NULL::size)) AS size')$$,
+    $$replace_partition('sized', 'large', 'SELECT $1 AS size, 1 AS n', 'size')$$,
+    $$replace_partitions('sized', 'SELECT size, 2 AS n FROM sized', partition_by => 'size')$$]) call;
+
+-- Values go to the columns that they were matched with, even if the source renames those.
+CREATE TABLE renamed (id int PRIMARY KEY, a bigint, b text);
+INSERT INTO renamed VALUES (1, 1, 'text');
+CREATE FUNCTION trade_names() RETURNS int LANGUAGE sql
+    AS 'ALTER TABLE renamed RENAME a TO c; ALTER TABLE renamed RENAME b TO a; ALTER TABLE renamed RENAME c TO b; SELECT 1';
+SELECT pg_temp.both('renamed', $$upsert('renamed', 'SELECT trade_names() AS id, 2 AS a')$$, 'TABLE renamed');
+
 -- Triggers fire for what changes, under the caller's search_path.
 CREATE TABLE watched (id int PRIMARY KEY, day date, n int);
 INSERT INTO watched SELECT id, '2026-05-12', 0 FROM generate_series(1, 3) id;
@@ -125,6 +149,11 @@ CREATE TABLE nodes (id int PRIMARY KEY, parent int REFERENCES nodes);
 INSERT INTO nodes VALUES (1, NULL), (2, 1);
 SELECT pg_temp.try(format($$replace_where('nodes', 'true', %L)$$, 'SELECT * FROM (VALUES ' || rows || ') v (id, parent)'))
 FROM unnest(ARRAY['(2, 3), (3, NULL)', '(2, 3)']) rows;
+
+-- A delete may not cascade to a row of the source.
+ALTER TABLE nodes DROP CONSTRAINT nodes_parent_fkey, ADD FOREIGN KEY (parent) REFERENCES nodes ON DELETE CASCADE;
+SELECT pg_temp.try(format($$replace_where('nodes', 'true', %L)$$, 'SELECT * FROM (VALUES ' || rows || ') v (id, parent)'))
+FROM unnest(ARRAY['(2, 3)', '(3, NULL), (4, 3)']) rows;
 
 CREATE RULE divert AS ON INSERT TO nodes DO INSTEAD NOTHING;
 SELECT pg_temp.try($$upsert('nodes', 'SELECT 9 AS id')$$);
@@ -146,6 +175,8 @@ SELECT count(bt_index_check(indexrelid, true)) FROM pg_index JOIN pg_class c ON 
 WHERE amname = 'btree' AND indrelid = ANY ('{p_may_eu,p_may_us,p_rest,ident,large_1,large_2}'::regclass[]);
 DROP EXTENSION amcheck;
 
-DROP TABLE p, child, parent, ident, domains, "Long ""Text", long_source, rooms, counted, watched, nodes, large;
-DROP DOMAIN seven, given;
-DROP FUNCTION pass, watch, count_rows;
+DROP TABLE p, child, parent, ident, domains, "Long ""Text", long_source, rooms, counted, capped, sized, renamed,
+    watched, nodes, large;
+DROP DOMAIN seven, given, known_size;
+DROP TYPE size;
+DROP FUNCTION pass, watch, count_rows, has_room, is_counted, trade_names;

@@ -16,6 +16,7 @@
 #include "catalog/partition.h"
 #include "utils/lsyscache.h"
 #include "utils/resowner.h"
+#include "utils/rls.h"
 #include "utils/snapmgr.h"
 
 #include "core/compat.h"
@@ -33,6 +34,15 @@
 
 /* How often in a row a key may come and go unseen before we believe that it is hidden from us. */
 #define MAX_UNSEEN_KEYS 8
+
+/* What a comparison sees, besides all that this transaction has done. */
+typedef enum View
+{
+	VIEW_STATEMENT, /* as a new statement would */
+	VIEW_LOCKING,	/* likewise, and it locks the rows */
+	VIEW_LATEST,	/* all that has committed */
+	VIEW_PREVIOUS	/* as the last comparison did */
+} View;
 
 typedef struct StoredScan
 {
@@ -71,22 +81,23 @@ add_stored_row(TupleTableSlot *row, void *arg)
 						 (ItemPointer) DatumGetPointer(row->tts_values[ncolumns + 1]));
 }
 
-/* Compares the source with the stored rows that a snapshot sees. */
+/* Compares the source with the stored rows. */
 static IdemChanges *
-compare(IdemLoad *load, IdemDiff *diff, const char *sql, Snapshot (*take_snapshot)(void), List **snapshots)
+compare(IdemLoad *load, IdemDiff *diff, const char *where, View view, List **snapshots)
 {
 	StoredScan scan = {load, diff};
+	char *sql = scan_sql(load, where, view == VIEW_LOCKING);
 	PlannedStmt *plan = idem_sql_plan(load, sql, false);
 
 	/*
 	 * Taken after planning, which may wait for a partition.  Kept to the end,
 	 * so that no row that we know by its ctid is vacuumed and replaced.
 	 */
-	Snapshot snapshot = RegisterSnapshot(take_snapshot());
+	if (view != VIEW_PREVIOUS)
+		*snapshots = lappend(*snapshots, RegisterSnapshot(view == VIEW_LATEST ? GetLatestSnapshot() : GetTransactionSnapshot()));
 
-	*snapshots = lappend(*snapshots, snapshot);
 	idem_diff_begin(diff);
-	idem_execute(plan, sql, snapshot, load->params.tables, add_stored_row, &scan);
+	idem_execute(plan, sql, llast(*snapshots), load->params.tables, add_stored_row, &scan);
 	return idem_diff_end(diff);
 }
 
@@ -175,20 +186,27 @@ write_and_count(IdemLoad *load, IdemChanges *changes)
 	return error;
 }
 
+/* Locking takes the right to update.  Under row security it would hide the rows that no UPDATE policy passes. */
+static bool
+may_lock_rows(const IdemLoad *load)
+{
+	return !load->first_wins && check_enable_rls(load->relid, InvalidOid, false) != RLS_ENABLED &&
+		   (pg_class_aclcheck(load->relid, GetUserId(), ACL_UPDATE) == ACLCHECK_OK ||
+			pg_attribute_aclcheck_all(load->relid, GetUserId(), ACL_UPDATE, ACLMASK_ANY) == ACLCHECK_OK);
+}
+
 /* Under READ COMMITTED, each attempt gets a new snapshot. */
 static void
 apply_with_retries(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactly_where, List **snapshots)
 {
-	bool may_lock = !load->first_wins && (pg_class_aclcheck(load->relid, GetUserId(), ACL_UPDATE) == ACLCHECK_OK ||
-										  pg_attribute_aclcheck_all(load->relid, GetUserId(), ACL_UPDATE, ACLMASK_ANY) == ACLCHECK_OK);
 	ErrorData *error = NULL;
 	uint64 fingerprint = 0;
 	int unseen_keys = 0;
 
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
 	{
-		bool lock_rows = may_lock && attempt >= UNLOCKED_ATTEMPTS;
-		IdemChanges *changes = compare(load, diff, scan_sql(load, lock_rows ? exactly_where : where, lock_rows), GetTransactionSnapshot, snapshots);
+		bool lock_rows = attempt >= UNLOCKED_ATTEMPTS && may_lock_rows(load);
+		IdemChanges *changes = compare(load, diff, lock_rows ? exactly_where : where, lock_rows ? VIEW_LOCKING : VIEW_STATEMENT, snapshots);
 
 		if (error == NULL || changes->fingerprint != fingerprint)
 			unseen_keys = 0;
@@ -209,9 +227,8 @@ apply_with_retries(IdemLoad *load, IdemDiff *diff, const char *where, const char
 static void
 apply_once(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
 {
-	char *sql = scan_sql(load, where, false);
-	uint64 latest = load->slice != NULL ? compare(load, diff, sql, GetLatestSnapshot, snapshots)->fingerprint : 0;
-	IdemChanges *changes = compare(load, diff, sql, GetTransactionSnapshot, snapshots);
+	uint64 latest = load->slice != NULL ? compare(load, diff, where, VIEW_LATEST, snapshots)->fingerprint : 0;
+	IdemChanges *changes = compare(load, diff, where, VIEW_STATEMENT, snapshots);
 	uint64 fingerprint = changes->fingerprint;
 	ErrorData *error;
 
@@ -222,9 +239,39 @@ apply_once(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
 	if (error == NULL)
 		return;
 	if ((met_own_key(load, error) && idem_can_write_direct(load, changes)) ||
-		compare(load, diff, sql, GetLatestSnapshot, snapshots)->fingerprint != fingerprint)
+		compare(load, diff, where, VIEW_LATEST, snapshots)->fingerprint != fingerprint)
 		report_concurrent_change(load);
 	ReThrowError(error);
+}
+
+/* Has the table a foreign key to itself? */
+static bool
+references_itself(Relation table)
+{
+	ListCell *cell;
+
+	foreach(cell, RelationGetFKeyList(table))
+	{
+		if (lfirst_node(ForeignKeyCacheInfo, cell)->confrelid == RelationGetRelid(table))
+			return true;
+	}
+	return false;
+}
+
+/* A source row that refers to a row that the replace deleted is an error, also where the delete cascaded to it. */
+static void
+check_cascades(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
+{
+	int64 lost;
+
+	if (load->slice == NULL || load->deleted == 0 || load->nkeys == 0 || !references_itself(load->target))
+		return;
+	lost = compare(load, diff, where, VIEW_PREVIOUS, snapshots)->ninserts;
+	if (lost > 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
+				 errmsg("deleting the rows that the source lacks from %s would cascade to %lld that it has",
+						idem_slice_describe(load), (long long) lost)));
 }
 
 /* Compares and writes. */
@@ -238,6 +285,7 @@ idem_apply(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactl
 		apply_once(load, diff, where, &snapshots);
 	else
 		apply_with_retries(load, diff, where, exactly_where, &snapshots);
+	check_cascades(load, diff, where, &snapshots);
 
 	foreach(cell, snapshots)
 		UnregisterSnapshot(lfirst(cell));

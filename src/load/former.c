@@ -92,6 +92,30 @@ idem_former_fill(IdemFormer *former, const Datum *values, const bool *nulls, Tup
 	ExecStoreVirtualTuple(slot);
 }
 
+/* A volatile function in a CHECK constraint may read the table, and must then find the rows written before its own. */
+bool
+idem_former_has_volatile_check(IdemFormer *former, Relation rel)
+{
+	const TupleConstr *constraints = RelationGetDescr(rel)->constr;
+	Oid relid = RelationGetRelid(rel);
+
+	if (constraints == NULL || constraints->num_check == 0)
+		return false;
+	if (!list_member_oid(former->checked, relid))
+	{
+		MemoryContext previous = MemoryContextSwitchTo(former->estate->es_query_cxt);
+
+		former->checked = lappend_oid(former->checked, relid);
+		for (int i = 0; i < constraints->num_check; i++)
+		{
+			if (contain_volatile_functions(stringToNode(constraints->check[i].ccbin)))
+				former->volatile_checked = list_append_unique_oid(former->volatile_checked, relid);
+		}
+		MemoryContextSwitchTo(previous);
+	}
+	return list_member_oid(former->volatile_checked, relid);
+}
+
 /* Computes generated columns and enforces the row constraints of the target, or of the leaf that a row was routed to. */
 void
 idem_former_complete(IdemFormer *former, ResultRelInfo *table, TupleTableSlot *slot)

@@ -5,6 +5,8 @@
 #ifndef IDEM_SLICE_H
 #define IDEM_SLICE_H
 
+#include "nodes/plannodes.h"
+
 #include "core/period.h"
 #include "load/load.h"
 
@@ -65,6 +67,7 @@ extern void idem_slice_write_predicate(IdemLoad *load);
 
 /* slice_lock.c */
 extern void idem_slice_lock(IdemLoad *load, LOCKMODE target_mode);
+extern void idem_slice_lock_for_source(IdemLoad *load, const PlannedStmt *source);
 extern void idem_slice_lock_found(IdemLoad *load);
 
 #endif

@@ -17,12 +17,14 @@
 #include "access/relation.h"
 #include "catalog/partition.h"
 #include "common/hashfn.h"
+#include "storage/proc.h"
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
 #include "core/lock.h"
 #include "core/zone.h"
 #include "load/slice.h"
+#include "load/sql_text.h"
 
 /* The lock table is shared and small: past this many, a load locks larger cells than it needs. */
 #define MAX_LOCKS 256
@@ -51,6 +53,33 @@ typedef struct Cover
 		LOCKMODE mode;
 	} locks[MAX_LOCKS + 1];
 } Cover;
+
+/* How many locks this transaction has taken on cells. */
+static int *
+cells_held(void)
+{
+	static LocalTransactionId counted_in = InvalidLocalTransactionId;
+	static int count = 0;
+	VirtualTransactionId now;
+
+	GET_VXID_FROM_PGPROC(now, *MyProc);
+	if (now.localTransactionId != counted_in)
+		count = 0;
+	counted_in = now.localTransactionId;
+	return &count;
+}
+
+/*
+ * The smallest cells that a load may lock.  They grow as its transaction nears
+ * half the lock table, so that any number of loads fit in one transaction.
+ */
+static int
+finest_level(const Scale *scale)
+{
+	int64 budget = (int64) max_locks_per_xact * MaxBackends / 2;
+
+	return (int) Max(scale->levels - 1 - (int64) *cells_held() * scale->levels / budget, 0);
+}
 
 /* The cell around a point whose points differ in the low bits only. */
 static IdemRange
@@ -161,7 +190,7 @@ cover_slice(const IdemSlice *slice)
 	else if (idem_is_integer_type(slice->type))
 		scale = &integer_scale;
 
-	for (int finest = scale->levels - 1; finest >= 0; finest--)
+	for (int finest = finest_level(scale); finest >= 0; finest--)
 	{
 		*cover = (Cover){scale, finest};
 		for (int i = 0; i < slice->count; i++)
@@ -178,13 +207,13 @@ cover_slice(const IdemSlice *slice)
 	return NULL;
 }
 
-/* Waits for one lock. */
-static void
+/* Waits for one lock.  Is it new to this transaction? */
+static bool
 acquire(IdemLockClass class, Oid root, uint32 id, LOCKMODE mode)
 {
 	LOCKTAG tag = idem_lock_tag(class, root, id);
 
-	LockAcquire(&tag, mode, false, false);
+	return LockAcquire(&tag, mode, false, false) == LOCKACQUIRE_OK;
 }
 
 /* Locks a slice of the column that has this number in the root; with no number, the table. */
@@ -202,20 +231,42 @@ lock_slice(const IdemSlice *slice, Oid root, AttrNumber attnum)
 		acquire(IDEM_LOCK_COLUMN, root, bit, (attnum >> bit) & 1 ? RowExclusiveLock : ShareLock);
 
 	for (int i = 0; i < cover->count; i++)
-		acquire(IDEM_LOCK_SLICE, root, hash_bytes((unsigned char *) cover->locks[i].cell, sizeof(cover->locks[i].cell)), cover->locks[i].mode);
+		*cells_held() += acquire(IDEM_LOCK_SLICE, root, hash_bytes((unsigned char *) cover->locks[i].cell, sizeof(cover->locks[i].cell)), cover->locks[i].mode);
+}
+
+/* The root of a table's tree. */
+static Oid
+root_of(Oid relid)
+{
+	List *ancestors = get_partition_ancestors(relid);
+
+	return ancestors != NIL ? llast_oid(ancestors) : relid;
 }
 
 /* The root of the target's tree, and the number there of the slice's column. */
 static Oid
 find_root(const IdemLoad *load, AttrNumber *attnum)
 {
-	List *ancestors = get_partition_ancestors(load->relid);
-	Oid root = ancestors != NIL ? llast_oid(ancestors) : load->relid;
+	Oid root = root_of(load->relid);
 
 	*attnum = InvalidAttrNumber;
 	if (load->slice->kind != IDEM_SLICE_PREDICATE)
 		*attnum = get_attnum(root, get_attname(load->relid, load->slice->attnum, false));
 	return root;
+}
+
+/* All that the slice and its predicate take for granted about the target. */
+static char *
+assumptions(const IdemLoad *load)
+{
+	AttrNumber attnum;
+	Oid root = find_root(load, &attnum);
+	Form_pg_attribute column;
+
+	if (load->slice->kind == IDEM_SLICE_PREDICATE)
+		return psprintf("%u", root);
+	column = TupleDescAttr(RelationGetDescr(load->target), load->slice->attnum - 1);
+	return psprintf("%u %d %u %u %s", root, attnum, column->atttypid, column->attcollation, idem_sql_attribute(load, column->attnum));
 }
 
 /*
@@ -226,20 +277,47 @@ find_root(const IdemLoad *load, AttrNumber *attnum)
 void
 idem_slice_lock(IdemLoad *load, LOCKMODE target_mode)
 {
-	const IdemSlice *slice = load->slice;
 	AttrNumber attnum;
-	AttrNumber attnum_now;
 	Oid root = find_root(load, &attnum);
-	Oid type = get_atttype(load->relid, slice->attnum);
+	char *before = assumptions(load);
 
 	relation_close(load->target, AccessShareLock);
-	lock_slice(slice, root, attnum);
+	lock_slice(load->slice, root, attnum);
 	idem_load_open(load, target_mode);
 
-	if (find_root(load, &attnum_now) != root || attnum_now != attnum || get_atttype(load->relid, slice->attnum) != type)
+	if (strcmp(assumptions(load), before) != 0)
 		ereport(ERROR,
 				(errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				 errmsg("\"%s\" was altered while the load waited for its slice; try again", load->name)));
+}
+
+/*
+ * A source that names its own slices is read before they are locked.  If it
+ * reads the target, it would miss the rows of a load that we then wait for, and
+ * we would delete them.  So it queues with every replace of the table.
+ */
+void
+idem_slice_lock_for_source(IdemLoad *load, const PlannedStmt *source)
+{
+	AttrNumber attnum;
+	Oid root = find_root(load, &attnum);
+	LOCKTAG tag = idem_lock_tag(IDEM_LOCK_TABLE, root, 0);
+	ListCell *cell;
+
+	/* Without that column in the root, we hold the table already. */
+	if (attnum == InvalidAttrNumber)
+		return;
+
+	foreach(cell, source->relationOids)
+	{
+		if (root_of(lfirst_oid(cell)) != root)
+			continue;
+
+		/* Two loads that kept the weaker lock would deadlock. */
+		LockRelease(&tag, INSIDE_LOCK, false);
+		acquire(IDEM_LOCK_TABLE, root, 0, WHOLE_LOCK);
+		return;
+	}
 }
 
 /* Locks what the source added to a slice that was empty at idem_slice_lock. */

@@ -190,8 +190,9 @@ append_comparison(StringInfo sql, const IdemLoad *load, int16 strategy, const ch
 {
 	const IdemSlice *slice = load->slice;
 	const TypeCacheEntry *type = slice->type_info;
+	Oid column_type = get_atttype(load->relid, slice->attnum);
 
-	generate_operator_clause(sql, idem_sql_attribute(load, slice->attnum), get_atttype(load->relid, slice->attnum),
+	generate_operator_clause(sql, idem_sql_operand(idem_sql_attribute(load, slice->attnum), column_type), column_type,
 							 get_opfamily_member(type->btree_opf, type->btree_opintype, type->btree_opintype, strategy),
 							 operand, cast_operand ? slice->type : type->btree_opintype);
 }

@@ -37,6 +37,17 @@ idem_sql_attribute(const IdemLoad *load, AttrNumber attnum)
 	return quote_qualified_identifier(load->name, get_attname(load->relid, attnum, false));
 }
 
+/* An expression of this type as an operand.  The operators of enums do not take a domain over one. */
+const char *
+idem_sql_operand(const char *expression, Oid type)
+{
+	Oid base_type = getBaseType(type);
+
+	if (base_type == type || !type_is_enum(base_type))
+		return expression;
+	return psprintf("%s::%s", expression, format_type_be_qualified(base_type));
+}
+
 /* Appends " AND" and the equality of each key column with that of the named rows, as the unique index has it. */
 void
 idem_sql_append_key_join(StringInfo sql, const IdemLoad *load, const char *rows)
@@ -47,8 +58,8 @@ idem_sql_append_key_join(StringInfo sql, const IdemLoad *load, const char *rows)
 		Oid type = TupleDescAttr(load->desc, key->column)->atttypid;
 
 		appendStringInfoString(sql, " AND ");
-		generate_operator_clause(sql, idem_sql_attribute(load, load->attnums[key->column]), type, key->equality,
-								 psprintf("%s.\"idem %d\"", quote_identifier(rows), key->column + 1), type);
+		generate_operator_clause(sql, idem_sql_operand(idem_sql_attribute(load, load->attnums[key->column]), type), type, key->equality,
+								 idem_sql_operand(psprintf("%s.\"idem %d\"", quote_identifier(rows), key->column + 1), type), type);
 		if (key->collation != TupleDescAttr(load->desc, key->column)->attcollation)
 			appendStringInfo(sql, " COLLATE %s", generate_collation_name(key->collation));
 	}

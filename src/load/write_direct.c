@@ -10,9 +10,9 @@
 
 #include "access/table.h"
 #include "access/tableam.h"
+#include "access/tupconvert.h"
 #include "access/xact.h"
 #include "executor/executor.h"
-#include "utils/lsyscache.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
@@ -81,6 +81,7 @@ open_holder(IdemFormer *former, Oid relid, CmdType command, int64 nchanges)
 	MemoryContext previous = MemoryContextSwitchTo(context);
 	Holder *holder = palloc0(sizeof(Holder));
 	Relation rel = table_open(relid, RowExclusiveLock);
+	TupleConversionMap *map = convert_tuples_by_name(RelationGetDescr(rel), RelationGetDescr(load->target));
 
 	holder->context = context;
 	holder->table = makeNode(ResultRelInfo);
@@ -91,10 +92,11 @@ open_holder(IdemFormer *former, Oid relid, CmdType command, int64 nchanges)
 
 	holder->attnums = palloc(sizeof(AttrNumber) * load->desc->natts);
 	for (int i = 0; i < load->desc->natts; i++)
-		holder->attnums[i] = get_attnum(relid, NameStr(TupleDescAttr(load->desc, i)->attname));
+		holder->attnums[i] = (AttrNumber) (map != NULL ? map->attrMap->attnums[load->attnums[i] - 1] : load->attnums[i]);
 	holder->old_row = table_slot_create(rel, NULL);
 	holder->new_row = table_slot_create(rel, NULL);
-	holder->is_rewrite = (double) nchanges * REWRITE_SHARE > Max((double) load->read, rel->rd_rel->reltuples);
+	holder->is_rewrite = (double) nchanges * REWRITE_SHARE > Max((double) load->read, rel->rd_rel->reltuples) &&
+						 !idem_former_has_volatile_check(former, rel);
 	holder->indexes.estate = former->estate;
 
 	MemoryContextSwitchTo(previous);
@@ -226,11 +228,16 @@ idem_write_direct(const IdemLoad *load, IdemChanges *changes)
 	MemoryContext caller = MemoryContextSwitchTo(former->estate->es_query_cxt);
 	bool complete;
 
+	/* Stable functions in defaults and constraints must see what they would in a new statement, not in the caller's. */
+	PushCopiedSnapshot(GetTransactionSnapshot());
+	UpdateActiveSnapshotCommandId();
+
 	former->estate->es_output_cid = GetCurrentCommandId(true);
 	complete = write_spool(former, changes, CMD_DELETE) && write_spool(former, changes, CMD_UPDATE);
 	if (complete && changes->ninserts > 0)
 		idem_write_inserts(former, changes);
 
+	PopActiveSnapshot();
 	MemoryContextSwitchTo(caller);
 	idem_former_destroy(former);
 	CommandCounterIncrement();

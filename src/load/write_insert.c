@@ -29,6 +29,7 @@ typedef struct Bulk
 	TupleTableSlot *slots[BATCH_ROWS];
 	int count;
 	Size bytes;
+	bool one_by_one; /* a default or a constraint may read the rows before its own */
 } Bulk;
 
 /* Stores rows and their index entries. */
@@ -44,7 +45,7 @@ insert_rows(Bulk *bulk, ResultRelInfo *table, TupleTableSlot **slots, int count)
 	for (int i = 0; i < count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		if (!bulk->former->has_volatile_default)
+		if (!bulk->one_by_one)
 			idem_index_writer_add(&bulk->indexes, table, slots[i]);
 		if (table->ri_NumIndices > 0)
 			idem_insert_index_tuples(table, slots[i], estate);
@@ -99,6 +100,7 @@ add_row(Bulk *bulk, const Datum *values, const bool *nulls)
 		bulk->slots[place] = bulk->slots[0];
 		bulk->slots[0] = slot;
 		bulk->table = table;
+		bulk->one_by_one = former->has_volatile_default || idem_former_has_volatile_check(former, table->ri_RelationDesc);
 	}
 
 	map = bulk->routing != NULL ? ExecGetRootToChildMap(table, former->estate) : NULL;
@@ -112,7 +114,7 @@ add_row(Bulk *bulk, const Datum *values, const bool *nulls)
 
 	idem_former_complete(former, table, slot);
 	bulk->bytes += ExecFetchSlotHeapTuple(slot, true, NULL)->t_len;
-	if (++bulk->count == BATCH_ROWS || bulk->bytes > BATCH_BYTES || former->has_volatile_default)
+	if (++bulk->count == BATCH_ROWS || bulk->bytes > BATCH_BYTES || bulk->one_by_one)
 		flush(bulk);
 }
 

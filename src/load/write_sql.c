@@ -12,6 +12,7 @@
 #include "access/sysattr.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "core/errors.h"
@@ -80,6 +81,9 @@ append_join(Statement *statement, const char *rows)
 					 quote_identifier(rows), idem_sql_attribute(load, SelfItemPointerAttributeNumber),
 					 idem_sql_attribute(load, TableOidAttributeNumber));
 
+	/* In older minor releases a TID scan does not recheck its condition, and would pass a row's newer version. */
+	appendStringInfo(sql, " AND pg_catalog.tideq(%s, \"idem tid\")", idem_sql_attribute(load, SelfItemPointerAttributeNumber));
+
 	if (load->target->rd_rel->relkind != RELKIND_PARTITIONED_TABLE)
 		return;
 	if (load->slice != NULL)
@@ -88,11 +92,11 @@ append_join(Statement *statement, const char *rows)
 		idem_sql_append_key_join(sql, load, rows);
 }
 
-/* The name of one of the load's columns. */
+/* The name that one of the load's columns has now: our lock does not keep the source's functions from renaming it. */
 static const char *
 column_name(const IdemLoad *load, int column)
 {
-	return quote_identifier(NameStr(TupleDescAttr(load->desc, column)->attname));
+	return quote_identifier(get_attname(load->relid, load->attnums[column], false));
 }
 
 /* Adds the DELETE. */
