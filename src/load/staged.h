@@ -11,4 +11,7 @@
 extern void idem_staged_replace(IdemLoad *load);
 extern void idem_staged_upsert(IdemLoad *load);
 
+/* For each assignment cast of a source, whatever the target. */
+extern Node *idem_staged_cast(Node *cast);
+
 #endif
