@@ -6,7 +6,7 @@ CREATE SCHEMA called;
 SET search_path = called;
 CREATE TABLE raw AS SELECT 1 AS id, date '2026-05-12' AS day;
 CREATE VIEW "Recent" AS SELECT * FROM raw WHERE day > current_date - 1;
-CREATE TABLE t (id int, day date, loaded_at timestamptz DEFAULT now());
+CREATE TABLE t (id int, day date, loaded_at timestamptz DEFAULT clock_timestamp());
 CREATE TABLE counter AS SELECT 0 AS n;
 SELECT idem.create_key_table('seen');
 

@@ -56,16 +56,23 @@ SELECT verdict('UPDATE keyed SET id = id + 1');
 SELECT verdict('DELETE FROM keyed; INSERT INTO keyed VALUES (1, 5)');
 DROP TABLE child;
 
--- A clock that lint cannot see, and a serial column
+-- Both runs see one current_date, so a default that stores it passes.  A serial column does not.
 CREATE TABLE stamped (id int PRIMARY KEY, day date DEFAULT current_date);
 CREATE TABLE numbered (id serial, x int);
 SELECT verdict('DELETE FROM stamped; INSERT INTO stamped VALUES (1)');
-SELECT verdict('INSERT INTO stamped VALUES (1) ON CONFLICT DO NOTHING');
 SELECT verdict('DELETE FROM numbered; INSERT INTO numbered (x) VALUES (1)');
-BEGIN;
-SELECT now() AS started \gset
-SELECT verdict('INSERT INTO keyed VALUES (2, 0)'), verdict('SELECT 1'), now() = :'started', statement_timestamp() <= clock_timestamp();
-COMMIT;
+
+-- In the second run too, each constraint is checked when it was declared to be.
+CREATE TABLE prompt (id int UNIQUE DEFERRABLE);
+CREATE TABLE patient (id int UNIQUE DEFERRABLE INITIALLY DEFERRED);
+SELECT verdict('DO $$BEGIN INSERT INTO prompt VALUES (1); EXCEPTION WHEN unique_violation THEN END$$');
+SELECT verdict('INSERT INTO patient VALUES (1), (1); DELETE FROM patient');
+
+-- A swap replaces the storage that held the first run's rows.
+CREATE TABLE swapped (id int);
+SELECT verdict($$SELECT idem.swap_table('swapped', 'SELECT 1 AS id')$$);
+SELECT verdict($$SELECT idem.swap_table('swapped', 'SELECT 1 AS id UNION ALL TABLE swapped')$$);
+SELECT count(*) FROM swapped;
 
 -- Partitions count towards their root.
 CREATE TABLE parted (id int, day date) PARTITION BY LIST (id);

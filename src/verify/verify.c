@@ -14,13 +14,17 @@
  */
 #include "postgres.h"
 
-#include "access/parallel.h"
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_constraint.h"
 #include "commands/trigger.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "core/args.h"
@@ -32,9 +36,6 @@
 #include "verify/tally.h"
 #include "verify/trial.h"
 #include "verify/written.h"
-
-/* Enough to change every field of a timestamp, and the day of the week. */
-#define RERUN_DELAY (400 * USECS_PER_DAY + USECS_PER_HOUR + USECS_PER_MINUTE + USECS_PER_SEC + 1001)
 
 PG_FUNCTION_INFO_V1(idem_verify);
 
@@ -52,30 +53,52 @@ typedef struct Verification
 	ErrorData *failure; /* of the second run */
 } Verification;
 
-/*
- * Moves what now() and statement_timestamp() return.  Otherwise both runs would
- * see one time, and a default or trigger that stores it would pass.  The only
- * setter is the one that hands a parallel worker its leader's times, and it
- * asserts that it is called in one.
- */
+/* SET CONSTRAINTS, for those named or else for all. */
 static void
-move_clock(int64 usecs)
-{
-	int worker_number = ParallelWorkerNumber;
-
-	ParallelWorkerNumber = 0;
-	SetParallelStartTimestamps(GetCurrentTransactionStartTimestamp() + usecs, GetCurrentStatementStartTimestamp() + usecs);
-	ParallelWorkerNumber = worker_number;
-}
-
-/* SET CONSTRAINTS ALL. */
-static void
-set_constraints(bool deferred)
+set_constraints(List *names, bool deferred)
 {
 	ConstraintsSetStmt *set = makeNode(ConstraintsSetStmt);
 
+	set->constraints = names;
 	set->deferred = deferred;
 	AfterTriggerSetState(set);
+}
+
+/* The constraints that are DEFERRABLE INITIALLY IMMEDIATE, as far as the caller may name them. */
+static List *
+initially_immediate_constraints(void)
+{
+	Relation catalog = table_open(ConstraintRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *names = NIL;
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_constraint constraint = (Form_pg_constraint) GETSTRUCT(tuple);
+		Oid schema = constraint->connamespace;
+
+		if (constraint->condeferrable && !constraint->condeferred && !isOtherTempNamespace(schema) &&
+			idem_schema_aclcheck(schema, GetUserId(), ACL_USAGE) == ACLCHECK_OK)
+			names = lappend(names, makeRangeVar(get_namespace_name(schema), pstrdup(NameStr(constraint->conname)), -1));
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return names;
+}
+
+/* Fires deferred triggers.  No command gives constraints their initial modes back, so two do it. */
+static void
+fire_deferred_triggers(void)
+{
+	List *immediate;
+
+	set_constraints(NIL, false);
+	set_constraints(NIL, true);
+	CommandCounterIncrement();
+	immediate = initially_immediate_constraints();
+	if (immediate != NIL)
+		set_constraints(immediate, false);
 }
 
 /* The temporary table of this name, or InvalidOid. */
@@ -92,10 +115,7 @@ imitate_commit(const IdemLint *lint)
 	IdemParams none = {InvalidOid};
 	ListCell *cell;
 
-	set_constraints(false);
-	set_constraints(true);
-	CommandCounterIncrement();
-
+	fire_deferred_triggers();
 	foreach(cell, lint->emptied_at_commit)
 	{
 		Oid relid = find_temporary(lfirst(cell));
@@ -200,16 +220,7 @@ try_second_run(void *arg)
 {
 	Verification *verification = arg;
 
-	move_clock(RERUN_DELAY);
-	PG_TRY();
-	{
-		run_script(verification);
-	}
-	PG_FINALLY();
-	{
-		move_clock(-RERUN_DELAY);
-	}
-	PG_END_TRY();
+	run_script(verification);
 	verification->ran_twice = true;
 
 	verification->written = idem_written_relations();
