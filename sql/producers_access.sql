@@ -70,3 +70,10 @@ SET client_min_messages = warning;
 DROP SCHEMA shadow CASCADE;
 DROP OWNED BY regress_team, regress_other, regress_monitor;
 DROP ROLE regress_member, regress_team, regress_other, regress_monitor;
+
+-- An owner may be named as it is stored, or as an identifier.
+CREATE ROLE "regress_Etl Team";
+SELECT idem.open_producer('named', 'regress_Etl Team') < idem.open_producer('named', '"regress_Etl Team"') AS opened;
+SELECT owner FROM idem._producers WHERE producer = 'named';
+SELECT idem.drop_producer('named');
+DROP ROLE "regress_Etl Team";

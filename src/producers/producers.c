@@ -121,12 +121,14 @@ owner_arg(FunctionCallInfo fcinfo, int n)
 	if (name == NULL)
 		return InvalidOid;
 
-	name = idem_parse_identifier("owner", name);
-	owner = get_role_oid(name, false);
+	/* As stored or as an identifier, like the owner of a pipeline. */
+	owner = strlen(name) < NAMEDATALEN ? get_role_oid(name, true) : InvalidOid;
+	if (!OidIsValid(owner))
+		owner = get_role_oid(idem_parse_identifier("owner", name), false);
 	if (!has_privs_of_role(GetUserId(), owner))
 		ereport(ERROR,
 				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				 errmsg("only a member of role \"%s\" may give it a producer", name)));
+				 errmsg("only a member of role \"%s\" may give it a producer", GetUserNameFromId(owner, false))));
 	return owner;
 }
 
