@@ -76,6 +76,38 @@ SELECT pipeline, error FROM idem.status WHERE pipeline = 'late';
 SELECT idem.define_pipeline('late', 'day');
 SELECT pipeline, error FROM idem.status WHERE pipeline = 'late';
 
+-- A definition that rolls back leaves no failure of a key that the pipeline cannot have.
+BEGIN;
+SELECT idem.define_pipeline('late', 'month');
+SELECT idem.run('late', '2020-01', 'SELECT 1 / 0');
+ROLLBACK;
+BEGIN;
+SELECT idem.define_pipeline('late', 'day', max_attempts => 9);
+SELECT idem.run('late', '2020-01-02', 'SELECT 1 / 0');
+ROLLBACK;
+SELECT partition_key, status FROM idem.ledger WHERE pipeline = 'late';
+SELECT idem.calendar('late') LIMIT 1;
+
+-- A start that the recorder commits only after the run has does not block the key.
+SELECT idem.run('slow', 'k', 'SELECT 1') ->> 'attempt';
+INSERT INTO idem._side_attempts
+SELECT token, pipeline, partition_key, attempt, 'running', version, started_at, NULL, NULL, NULL, run_by,
+       application_name, (SELECT owner FROM idem._pipelines WHERE name = 'slow'), 1, started_at, '3', 0
+FROM idem._history WHERE pipeline = 'slow';
+SELECT idem.run('slow', 'k', 'SELECT 1', force => true) ->> 'attempt';
+SELECT attempt, status FROM idem.attempts WHERE pipeline = 'slow' ORDER BY 1;
+
+-- An added index is kept up if it is plain, and is otherwise an error.
+BEGIN;
+CREATE INDEX plain ON idem._history (run_by);
+SELECT idem.mark('slow', 'k', 'ok');
+CREATE INDEX computed ON idem._history ((result ->> 'rows'));
+SELECT pg_temp.try($$SELECT idem.mark('slow', 'k', 'ok')$$);
+DROP INDEX idem.computed;
+CREATE INDEX partial ON idem._entries (token) WHERE status = 'error';
+SELECT pg_temp.try($$SELECT idem.mark('slow', 'k', 'ok')$$);
+ROLLBACK;
+
 SELECT count(idem.drop_pipeline(pipeline)) FROM idem.status;
 SELECT (SELECT count(*) FROM idem._entries), (SELECT count(*) FROM idem._history), (SELECT count(*) FROM idem._side_attempts);
 DROP TABLE t;

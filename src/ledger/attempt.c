@@ -96,9 +96,9 @@ attempt_to_row(const IdemAttempt *attempt, IdemStoredRow *row)
 	idem_stored_set_text(row, ATTEMPT_APPLICATION, attempt->application);
 }
 
-/* Finds the last committed state of an attempt in the history. */
+/* Finds an attempt in the history; with no snapshot, its last committed state. */
 bool
-idem_history_find(int64 token, IdemAttempt *attempt)
+idem_history_find(int64 token, Snapshot snapshot, IdemAttempt *attempt)
 {
 	IdemScan scan;
 	IdemStoredRow row;
@@ -106,7 +106,7 @@ idem_history_find(int64 token, IdemAttempt *attempt)
 
 	idem_scan_prepare(&scan, IDEM_HISTORY);
 	idem_scan_where(&scan, ATTEMPT_TOKEN, BTEqualStrategyNumber, F_INT8EQ, Int64GetDatum(token));
-	idem_scan_start(&scan, NULL);
+	idem_scan_start(&scan, snapshot);
 	found = idem_scan_next(&scan, &row);
 	if (found)
 	{
@@ -139,7 +139,7 @@ idem_history_fence(int64 token)
 	TimestampTz now = GetCurrentTimestamp();
 	IdemAttempt attempt;
 
-	if (!idem_history_find(token, &attempt) || attempt.status != IDEM_STATUS_RUNNING)
+	if (!idem_history_find(token, NULL, &attempt) || attempt.status != IDEM_STATUS_RUNNING)
 		return;
 	attempt.status = IDEM_STATUS_ERROR;
 	attempt.finished_at = Min(now, attempt.lease_until);
@@ -264,12 +264,14 @@ idem_side_give_up(IdemAttempt *attempt)
 }
 
 /*
- * Moves a key's side attempts to the history, save the caller's own, which is
- * there already.  They may be newer than the transaction's snapshot, and no one
- * else can be writing them, so SnapshotSelf does; it takes no predicate locks.
+ * Moves a key's side attempts to the history, unless they are there already:
+ * the caller's own is, and so is one whose recorder committed after its run had
+ * stopped waiting.  They may be newer than the transaction's snapshot, and no
+ * one else can be writing them, so SnapshotSelf does; it takes no predicate
+ * locks.
  */
 void
-idem_side_settle(const char *pipeline, const char *key, int64 own_token)
+idem_side_settle(const char *pipeline, const char *key)
 {
 	IdemScan scan;
 	IdemStoredRow row;
@@ -278,10 +280,11 @@ idem_side_settle(const char *pipeline, const char *key, int64 own_token)
 	while (idem_scan_next(&scan, &row))
 	{
 		IdemAttempt attempt;
+		IdemAttempt known;
 
 		side_from_row(&attempt, &row);
 		idem_side_give_up(&attempt);
-		if (attempt.token != own_token)
+		if (!idem_history_find(attempt.token, SnapshotSelf, &known))
 			idem_history_write(&attempt);
 		idem_store_delete(IDEM_SIDE_ATTEMPTS, &row.tid);
 	}

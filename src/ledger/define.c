@@ -118,41 +118,6 @@ lock_out_users(const char *name, const IdemPipeline *pipeline)
 	LockAcquire(&tag, ExclusiveLock, false, false);
 }
 
-/* Is this text the one spelling of a key of the pipeline?  If so, sets its period. */
-static bool
-is_key_of(const IdemPipeline *pipeline, const char *text, IdemPeriod *period)
-{
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	volatile bool fits = false;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		IdemKey key = idem_key_parse(pipeline, text);
-
-		*period = key.period;
-		fits = strcmp(key.text, text) == 0;
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData *error;
-
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
-			ReThrowError(error);
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return fits;
-}
-
 /*
  * Does a key stand for the same stretch of time in both definitions?  With no
  * grain it stood for what a load made of it in the pipeline's zone.
@@ -166,12 +131,12 @@ keeps_meaning(const IdemPipeline *old, const IdemPipeline *new, const char *key)
 
 	if (new->grain == IDEM_GRAIN_NONE || (old->grain != IDEM_GRAIN_NONE && old->grain != new->grain))
 		return false;
-	if (!is_key_of(new, key, &new_period))
+	if (!idem_key_fits(new, key, &new_period))
 		return false;
 	if (old->zone == NULL)
 		return true; /* this server cannot tell, and the pipeline is unusable until it has a zone */
 	before.grain = new->grain;
-	return is_key_of(&before, key, &old_period) &&
+	return idem_key_fits(&before, key, &old_period) &&
 		   old_period.start == new_period.start && old_period.end == new_period.end;
 }
 
@@ -220,7 +185,7 @@ discard_unfit_side_attempts(const IdemPipeline *pipeline)
 	idem_side_scan(&scan, pipeline->name, NULL, NULL);
 	while (idem_scan_next(&scan, &row))
 	{
-		if (!is_key_of(pipeline, idem_stored_text(&row, ATTEMPT_KEY), &period))
+		if (!idem_key_fits(pipeline, idem_stored_text(&row, ATTEMPT_KEY), &period))
 			idem_store_delete(IDEM_SIDE_ATTEMPTS, &row.tid);
 	}
 	idem_scan_end(&scan);

@@ -248,7 +248,7 @@ idem_entry_save(IdemEntry *entry)
 {
 	idem_entry_hold(entry);
 	if (entry->unsettled)
-		idem_side_settle(entry->pipeline->name, entry->key, 0);
+		idem_side_settle(entry->pipeline->name, entry->key);
 }
 
 /* Brings a key's row up to date with its side attempts, unless a run is under way. */

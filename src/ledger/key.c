@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/builtins.h"
+#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "core/args.h"
@@ -33,6 +35,41 @@ idem_key_parse(const IdemPipeline *pipeline, const char *spelling)
 		key.text = idem_period_key(&key.period, pipeline->zone);
 	}
 	return key;
+}
+
+/* Is this text the one spelling of a key of the pipeline?  If so, sets its period. */
+bool
+idem_key_fits(const IdemPipeline *pipeline, const char *text, IdemPeriod *period)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile bool fits = false;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		IdemKey key = idem_key_parse(pipeline, text);
+
+		*period = key.period;
+		fits = strcmp(key.text, text) == 0;
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+			ReThrowError(error);
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return fits;
 }
 
 /* The key of the period that contains an instant. */

@@ -80,7 +80,7 @@ open_lease(int64 token, IdemEntry *entry, IdemAttempt *attempt)
 {
 	IdemPipeline *pipeline;
 
-	if (!idem_history_find(token, attempt) || attempt->lease_until == IDEM_NO_TIME)
+	if (!idem_history_find(token, NULL, attempt) || attempt->lease_until == IDEM_NO_TIME)
 		raise_unknown_token(token);
 	pipeline = idem_pipeline_open(attempt->pipeline, false);
 	if (pipeline == NULL)
@@ -91,7 +91,7 @@ open_lease(int64 token, IdemEntry *entry, IdemAttempt *attempt)
 		idem_entry_open(entry, pipeline, attempt->key);
 
 		/* The attempt may have changed before we had the key. */
-		if (!idem_history_find(token, attempt))
+		if (!idem_history_find(token, NULL, attempt))
 			raise_unknown_token(token);
 		if (entry->token == token)
 			return true;

@@ -66,6 +66,7 @@ typedef struct IdemPipeline
 
 	ItemPointerData tid; /* invalid while it has no row */
 	bool too_new;		 /* see idem_stored_is_too_new */
+	bool uncommitted;	 /* this transaction wrote its row */
 } IdemPipeline;
 
 /* A partition key in its one spelling, and its period if the pipeline has a grain. */
@@ -152,6 +153,7 @@ extern LOCKTAG idem_pipeline_row_tag(const char *name);
 /* key.c */
 extern char *idem_partition_key_arg(FunctionCallInfo fcinfo, int n, const char *name);
 extern IdemKey idem_key_parse(const IdemPipeline *pipeline, const char *spelling);
+extern bool idem_key_fits(const IdemPipeline *pipeline, const char *text, IdemPeriod *period);
 extern IdemKey idem_key_at(const IdemPipeline *pipeline, TimestampTz instant);
 extern void idem_key_require_grain(const char *name, const IdemPipeline *pipeline, const char *function);
 extern void idem_key_check_range(const IdemKey *first, const IdemKey *last);
@@ -160,7 +162,7 @@ extern void idem_key_check_range(const IdemKey *first, const IdemKey *last);
 extern const char *idem_status_name(IdemStatus status);
 extern IdemStatus idem_stored_status(const IdemStoredRow *row, int column);
 extern void idem_outcome_args(FunctionCallInfo fcinfo, int n, IdemAttempt *outcome);
-extern bool idem_history_find(int64 token, IdemAttempt *attempt);
+extern bool idem_history_find(int64 token, Snapshot snapshot, IdemAttempt *attempt);
 extern void idem_history_write(IdemAttempt *attempt);
 extern void idem_history_fence(int64 token);
 extern void idem_side_to_row(const IdemAttempt *attempt, IdemStoredRow *row);
@@ -169,10 +171,10 @@ extern bool idem_side_last(const char *pipeline, const char *key, Snapshot snaps
 extern List *idem_side_keys(const char *pipeline, Snapshot snapshot);
 extern bool idem_side_is_running(const IdemAttempt *attempt, Snapshot snapshot);
 extern void idem_side_give_up(IdemAttempt *attempt);
-extern void idem_side_settle(const char *pipeline, const char *key, int64 own_token);
+extern void idem_side_settle(const char *pipeline, const char *key);
 
 /* recorder.c */
-extern void idem_record_on_side(const IdemAttempt *attempt);
+extern void idem_record_on_side(const IdemPipeline *pipeline, const IdemAttempt *attempt);
 
 /* entry.c */
 extern void idem_entry_from_row(IdemEntry *entry, const IdemPipeline *pipeline, const IdemStoredRow *row);

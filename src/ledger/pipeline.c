@@ -10,6 +10,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "common/hashfn.h"
 #include "utils/builtins.h"
@@ -93,6 +94,7 @@ pipeline_from_row(const char *name, const IdemStoredRow *row)
 	pipeline->refresh_after = idem_stored_copy(row, PIPELINE_REFRESH_AFTER, sizeof(Interval));
 	pipeline->tid = row->tid;
 	pipeline->too_new = idem_stored_is_too_new(row);
+	pipeline->uncommitted = TransactionIdIsCurrentTransactionId(row->xmin);
 	return pipeline;
 }
 

@@ -34,6 +34,7 @@ typedef struct Request
 	Oid database;
 	PGPROC *caller;
 	bool flush;
+	bool redefined; /* the caller has a definition of the pipeline that may never commit */
 	pg_atomic_uint32 committed;
 	uint32 length; /* of the tuple that follows */
 } Request;
@@ -41,6 +42,16 @@ typedef struct Request
 #define TUPLE_OFFSET MAXALIGN(sizeof(Request))
 
 PGDLLEXPORT void idem_recorder_main(Datum segment_handle);
+
+/* Is this a key of the pipeline as it has committed?  No other could ever be retried or invalidated. */
+static bool
+fits_committed_pipeline(const char *name, const char *key)
+{
+	IdemPipeline *pipeline = idem_pipeline_find(name, NULL);
+	IdemPeriod period;
+
+	return pipeline == NULL || pipeline->zone == NULL || idem_key_fits(pipeline, key, &period);
+}
 
 /* Writes the row, over the one that announced the attempt's start if there is one. */
 static void
@@ -50,9 +61,16 @@ write_row(Request *request)
 	IdemScan scan;
 	IdemStoredRow row;
 	IdemStoredRow last;
+	const char *pipeline;
+	const char *key;
 
 	idem_stored_unpack(IDEM_SIDE_ATTEMPTS, &tuple, &row);
-	idem_side_scan(&scan, idem_stored_text(&row, ATTEMPT_PIPELINE), idem_stored_text(&row, ATTEMPT_KEY), NULL);
+	pipeline = idem_stored_text(&row, ATTEMPT_PIPELINE);
+	key = idem_stored_text(&row, ATTEMPT_KEY);
+	if (request->redefined && !fits_committed_pipeline(pipeline, key))
+		return;
+
+	idem_side_scan(&scan, pipeline, key, NULL);
 	while (idem_scan_step(&scan, BackwardScanDirection, &last) &&
 		   DatumGetInt32(last.values[ATTEMPT_NUMBER]) >= DatumGetInt32(row.values[ATTEMPT_NUMBER]))
 	{
@@ -99,7 +117,7 @@ idem_recorder_main(Datum segment_handle)
 
 /* Puts an attempt in a new segment; NULL if the server has none left. */
 static dsm_segment *
-make_request(const IdemAttempt *attempt)
+make_request(const IdemPipeline *pipeline, const IdemAttempt *attempt)
 {
 	IdemStoredRow row;
 	HeapTuple tuple;
@@ -116,6 +134,7 @@ make_request(const IdemAttempt *attempt)
 	request->database = MyDatabaseId;
 	request->caller = MyProc;
 	request->flush = synchronous_commit != SYNCHRONOUS_COMMIT_OFF;
+	request->redefined = pipeline->uncommitted;
 	pg_atomic_init_u32(&request->committed, 0);
 	request->length = tuple->t_len;
 	memcpy((char *) request + TUPLE_OFFSET, tuple->t_data, tuple->t_len);
@@ -196,14 +215,14 @@ carry_out(dsm_segment *segment)
 
 /* Commits the present state of an attempt on the side, or warns. */
 void
-idem_record_on_side(const IdemAttempt *attempt)
+idem_record_on_side(const IdemPipeline *pipeline, const IdemAttempt *attempt)
 {
 	const char *problem = "no shared memory segment is free";
 	dsm_segment *segment;
 
 	/* A cancelled attempt is one to record.  The waits are bounded. */
 	HOLD_CANCEL_INTERRUPTS();
-	segment = make_request(attempt);
+	segment = make_request(pipeline, attempt);
 	if (segment)
 	{
 		problem = carry_out(segment);
@@ -212,9 +231,8 @@ idem_record_on_side(const IdemAttempt *attempt)
 	if (problem)
 		ereport(WARNING,
 				(errcode(ERRCODE_INSUFFICIENT_RESOURCES),
-				 attempt->status == IDEM_STATUS_RUNNING ? errmsg("could not record the start of key \"%s\" of pipeline \"%s\": %s",
-																 idem_excerpt(attempt->key), attempt->pipeline, problem) :
-														  errmsg("could not record the failure of key \"%s\" of pipeline \"%s\": %s",
-																 idem_excerpt(attempt->key), attempt->pipeline, problem)));
+				 errmsg("could not record the %s of key \"%s\" of pipeline \"%s\": %s",
+						attempt->status == IDEM_STATUS_RUNNING ? "start" : "failure",
+						idem_excerpt(attempt->key), attempt->pipeline, problem)));
 	RESUME_CANCEL_INTERRUPTS();
 }

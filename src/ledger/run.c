@@ -141,7 +141,7 @@ store_outcome(IdemEntry *entry, IdemAttempt *attempt)
 	idem_entry_hold(entry);
 	idem_history_write(attempt);
 	if (entry->unsettled)
-		idem_side_settle(attempt->pipeline, attempt->key, attempt->token);
+		idem_side_settle(attempt->pipeline, attempt->key);
 }
 
 /* Does the work, and records that it is done. */
@@ -241,7 +241,7 @@ idem_task_attempt(const IdemTask *task, const IdemKey *key, IdemEntry *entry, bo
 	attempt->xact = GetCurrentFullTransactionId();
 	attempt->system_id = GetSystemIdentifier();
 	if (on_side)
-		idem_record_on_side(attempt);
+		idem_record_on_side(entry->pipeline, attempt);
 
 	error = try_work(task, entry->pipeline, key, attempt);
 	if (error == NULL)
@@ -251,7 +251,7 @@ idem_task_attempt(const IdemTask *task, const IdemKey *key, IdemEntry *entry, bo
 	if (task->commit_follows)
 		store_failure(&before, attempt);
 	else if (on_side)
-		idem_record_on_side(attempt);
+		idem_record_on_side(entry->pipeline, attempt);
 	return error;
 }
 
