@@ -74,7 +74,8 @@ class Dags(unittest.TestCase):
     def start(self, dag, day, **conf):
         self.runs += 1
         path = LOGS / f"{self._testMethodName}-{self.runs}.log"
-        command = ["airflow", "dags", "test", dag, day, "--dagfile-path", DAGS / f"{dag}.py", "-c", json.dumps(conf)]
+        file = f"{self.environment['AIRFLOW__CORE__DAGS_FOLDER']}/{dag}.py"
+        command = ["airflow", "dags", "test", dag, day, "--dagfile-path", file, "-c", json.dumps(conf)]
         with path.open("w") as log:
             process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log, start_new_session=True)
         self.addCleanup(self.kill, process)
@@ -153,9 +154,15 @@ class Dags(unittest.TestCase):
         add_orders(day, Lyon=10, Oslo=20)
         sql("CREATE SEQUENCE writes")
         self.on_write(day, "IF nextval('writes') = 2 THEN RAISE 'a passing fault'; END IF")
-        self.environment.update(AIRFLOW__CORE__DEFAULT_TASK_RETRIES="1", AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY="1")
+        # `dags test` heeds only the retries that a DAG states itself, so run a copy that does.
+        folder = SCRATCH / "retried"
+        folder.mkdir()
+        with_retries = '"retried_sales", default_args={"retries": 1, "retry_delay": 1},'
+        text = (DAGS / "daily_sales.py").read_text().replace('"daily_sales",', with_retries)
+        (folder / "retried_sales.py").write_text(text)
+        self.environment["AIRFLOW__CORE__DAGS_FOLDER"] = str(folder)
 
-        self.assertIn("a passing fault", self.green("daily_sales", day))
+        self.assertIn("a passing fault", self.green("retried_sales", day))
         self.assertEqual(sales(day), {"Lyon": 10, "Oslo": 20})
         self.assertEqual(attempts(day), ["error", "ok"])
 
