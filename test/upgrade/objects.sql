@@ -1,0 +1,47 @@
+-- Describes every object of the extension, one a line, to compare two installations.  Run with psql -XAtq.
+SET search_path = pg_catalog;
+
+WITH members AS (
+    SELECT classid, objid FROM pg_depend
+    WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'idem')),
+relations AS (SELECT * FROM pg_class WHERE relnamespace = 'idem'::regnamespace),
+lines (line) AS (
+    SELECT concat_ws(' ', 'version', extversion) FROM pg_extension WHERE extname = 'idem'
+    UNION ALL
+    SELECT concat_ws(' ', 'dumped', config::regclass, condition)
+    FROM pg_extension, unnest(extconfig, extcondition) u (config, condition) WHERE extname = 'idem'
+    UNION ALL
+    SELECT concat_ws(' ', pg_describe_object(classid, objid, 0), obj_description(objid, classid::regclass::name)) FROM members
+    UNION ALL
+    SELECT concat_ws(' ', pg_get_functiondef(oid), ARRAY(SELECT unnest(coalesce(proacl, acldefault('f', proowner)))::text ORDER BY 1))
+    FROM pg_proc WHERE pronamespace = 'idem'::regnamespace
+    UNION ALL
+    SELECT concat_ws(' ', oid::regclass, relkind, relpersistence, relreplident, relrowsecurity, reloptions,
+                     ARRAY(SELECT unnest(coalesce(relacl, acldefault('r', relowner)))::text ORDER BY 1),
+                     pg_get_indexdef(oid),
+                     -- A dump gives names to a view's unnamed inner columns.
+                     regexp_replace(pg_get_viewdef(oid), ' AS ("[^"]*"|\w+)', '', 'g'))
+    FROM relations
+    UNION ALL
+    -- C code knows columns by number.
+    SELECT concat_ws(' ', attrelid::regclass, attnum, attname, format_type(atttypid, atttypmod), attcollation::regcollation,
+                     attnotnull, attstorage, attacl, pg_get_expr(adbin, adrelid))
+    FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid IN (SELECT oid FROM relations) AND attnum > 0
+    UNION ALL
+    SELECT concat_ws(' ', conrelid::regclass, pg_get_constraintdef(oid)) FROM pg_constraint WHERE connamespace = 'idem'::regnamespace
+    UNION ALL
+    SELECT concat_ws(' ', pg_get_triggerdef(oid), tgenabled) FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM relations)
+    UNION ALL
+    SELECT concat_ws(' ', evtname, evtevent, evtfoid::regproc, evtenabled, evttags)
+    FROM pg_event_trigger JOIN members ON (classid, objid) = (tableoid, oid)
+    UNION ALL
+    SELECT concat_ws(' ', sequencename, data_type, min_value, max_value, increment_by, cycle, cache_size)
+    FROM pg_sequences WHERE schemaname = 'idem'
+    UNION ALL
+    SELECT concat_ws(' ', oid::regtype, typlen, typbyval, typalign, typinput, typoutput, typreceive, typsend)
+    FROM pg_type WHERE typnamespace = 'idem'::regnamespace
+    UNION ALL
+    SELECT concat_ws(' ', castsource::regtype, casttarget::regtype, castfunc::regproc, castcontext, castmethod)
+    FROM pg_cast JOIN members ON (classid, objid) = (tableoid, oid))
+SELECT regexp_replace(line, '\s+', ' ', 'g') COLLATE "C" FROM lines ORDER BY 1;
