@@ -39,12 +39,15 @@ typedef struct Arguments
 	Datum values[INDEX_MAX_KEYS + 1];
 } Arguments;
 
-/* Owners can revoke their own privileges, and the direct way would not notice. */
+/* Owners can lack the use of the schema, or revoke their own privileges, and the direct way would not notice. */
 void
 idem_check_may_delete(const IdemLeaf *leaf)
 {
 	Oid target = RelationGetRelid(leaf->target);
+	Oid schema = RelationGetNamespace(leaf->target);
 
+	if (idem_schema_aclcheck(schema, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SCHEMA, get_namespace_name(schema));
 	if (pg_class_aclcheck(target, GetUserId(), ACL_DELETE) != ACLCHECK_OK ||
 		(pg_class_aclcheck(target, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
 		 pg_attribute_aclcheck(target, get_attnum(target, leaf->column), GetUserId(), ACL_SELECT) != ACLCHECK_OK))
