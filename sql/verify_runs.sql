@@ -60,6 +60,10 @@ DROP TABLE child;
 CREATE TABLE stamped (id int PRIMARY KEY, day date DEFAULT current_date);
 CREATE TABLE numbered (id serial, x int);
 SELECT verdict('DELETE FROM stamped; INSERT INTO stamped VALUES (1)');
+SELECT * FROM idem.lint('DELETE FROM stamped; INSERT INTO stamped VALUES (1)');
+SELECT sql, ARRAY(SELECT rule FROM idem.lint(sql)) FROM unnest(ARRAY[
+    'TRUNCATE stamped; INSERT INTO stamped VALUES (1, DEFAULT)', 'TRUNCATE stamped; INSERT INTO stamped TABLE raw',
+    'INSERT INTO stamped VALUES (1) ON CONFLICT DO NOTHING', 'TRUNCATE numbered; INSERT INTO numbered (x) VALUES (1)']) sql;
 SELECT verdict('DELETE FROM numbered; INSERT INTO numbered (x) VALUES (1)');
 
 -- In the second run too, each constraint is checked when it was declared to be.

@@ -36,8 +36,9 @@ extern bool idem_is_own_function(Oid function, const char *const *names);
 
 /* lint_reads.c: clock, random and unordered_limit */
 extern void idem_lint_reads(IdemLint *lint, Node *tree, const char *statement);
+extern bool idem_reads_clock(Node *expression);
 
-/* lint_writes.c: blind_insert and accumulating_update */
+/* lint_writes.c: blind_insert, accumulating_update and clock_default */
 extern void idem_lint_writes(IdemLint *lint, Query *query);
 extern void idem_lint_append(IdemLint *lint, const char *command, Oid relid);
 

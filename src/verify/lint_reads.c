@@ -405,3 +405,19 @@ idem_lint_reads(IdemLint *lint, Node *tree, const char *statement)
 
 	walk(tree, &reader);
 }
+
+/* Would the rule "clock" find something in a stored expression? */
+bool
+idem_reads_clock(Node *expression)
+{
+	IdemLint aside = {.may_lack_objects = true};
+	ListCell *cell;
+
+	idem_lint_reads(&aside, expression, NULL);
+	foreach(cell, aside.findings)
+	{
+		if (strcmp(((IdemFinding *) lfirst(cell))->rule, "clock") == 0)
+			return true;
+	}
+	return false;
+}

@@ -1,12 +1,14 @@
 /*
  * lint_writes.c
- *		The rules about what a statement writes: blind_insert, accumulating_update.
+ *		The rules about what a statement writes: blind_insert, accumulating_update
+ *		and clock_default.
  *
- * Both ask whether a write has a guard, something that can stop it the second
+ * The first two ask whether a write has a guard, something that can stop it the second
  * time.  They judge by shape, and cannot tell whether the guard is right.
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/transam.h"
 #include "catalog/partition.h"
 #include "catalog/pg_class.h"
@@ -14,8 +16,10 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/rel.h"
 
 #include "core/compat.h"
 #include "verify/lint.h"
@@ -340,6 +344,34 @@ idem_lint_append(IdemLint *lint, const char *command, Oid relid)
 								  command, get_rel_name(relid)));
 }
 
+/* Reports the columns that an INSERT leaves to a default that reads the clock, if the script deletes its rows first. */
+static void
+check_defaults(IdemLint *lint, Query *insert)
+{
+	Oid target = target_of(insert);
+	Relation rel;
+
+	if (!is_among(target, lint->cleared) && !is_among(target, lint->emptied))
+		return;
+
+	/* Analysis holds the lock. */
+	rel = relation_open(target, NoLock);
+	for (int attnum = 1; attnum <= RelationGetNumberOfAttributes(rel); attnum++)
+	{
+		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(rel), attnum - 1);
+		TargetEntry *given = get_tle_by_resno(insert->targetList, (AttrNumber) attnum);
+
+		if (!column->atthasdef || (given != NULL && !IsA(given->expr, SetToDefault)))
+			continue;
+		if (idem_reads_clock(build_column_default(rel, attnum)))
+			idem_lint_report(lint, "clock_default",
+							 psprintf("column \"%s\" of \"%s\" defaults to the clock, so its rows differ each time that they are "
+									  "deleted and inserted: use idem.replace_partition or idem.upsert, which leave unchanged rows alone",
+									  NameStr(column->attname), RelationGetRelationName(rel)));
+	}
+	relation_close(rel, NoLock);
+}
+
 /* Applies the rules to one INSERT, UPDATE, DELETE or MERGE. */
 static void
 check_write(IdemLint *lint, Query *top, Query *write)
@@ -358,6 +390,9 @@ check_write(IdemLint *lint, Query *top, Query *write)
 		check_assignments(lint, top, write, write->onConflict->onConflictSet, write->onConflict->onConflictWhere);
 	else if (write->commandType == CMD_INSERT && !has_guard(top, write, target))
 		idem_lint_append(lint, "INSERT", target);
+
+	if (write->commandType == CMD_INSERT)
+		check_defaults(lint, write);
 
 	/* MERGE inserts only what has no match, which is a guard. */
 	foreach(cell, idem_merge_actions(write))
