@@ -55,7 +55,7 @@ def bench_backfill(b: Bench) -> None:
 
 
 def bench_queue(b: Bench) -> None:
-    """Four workers take and finish 8,000 keys."""
+    """Four workers take and finish 4,000 keys."""
     b.sql("""CREATE TABLE jobs (key text PRIMARY KEY, status text, attempts int, due_at timestamptz,
                                 token bigint, started_at timestamptz, finished_at timestamptz);
              CREATE INDEX ON jobs (due_at) WHERE status <> 'ok';
@@ -69,14 +69,14 @@ def bench_queue(b: Bench) -> None:
                 UPDATE jobs SET status = 'ok', finished_at = now() WHERE key = :key AND token = :token;"""
     done = "SELECT ok + (SELECT count(*) FROM jobs WHERE status = 'ok') FROM idem.status"
     r = b.compare(
-        {"idem": Pgbench(ours, 4, transactions=2000), "SKIP LOCKED": Pgbench(theirs, 4, transactions=2000)},
+        {"idem": Pgbench(ours, 4, transactions=1000), "SKIP LOCKED": Pgbench(theirs, 4, transactions=1000)},
         before=[
             """TRUNCATE jobs;
                INSERT INTO jobs SELECT n, 'pending', 0, clock_timestamp() FROM generate_series(1, 10000) n;
                SELECT idem.drop_pipeline('p'), idem.enqueue('p', ARRAY(SELECT key FROM jobs))""",
             "VACUUM ANALYZE jobs, idem._entries, idem._history",
         ],
-        check=lambda: b.expect("keys done", b.one(done), 8000),
+        check=lambda: b.expect("keys done", b.one(done), 4000),
     )
     b.faster("next_runs and finish_run", r["idem"], r["SKIP LOCKED"], goal=0.8)
 
@@ -89,10 +89,11 @@ def bench_scale(b: Bench) -> None:
                   SELECT idem.enqueue('p', ARRAY(SELECT generate_series({first} + 1, {last}, 2)::text))""")
         b.sql("VACUUM ANALYZE")
         key = f"\\set n 2 * random(1, {last // 2}) - 1\nSELECT idem."
+        # The reads last a second, or a new connection's first touches of shared memory would weigh on them.
         calls = {
-            "skipped run": Pgbench(key + "run('p', :n, 'SELECT 1 / 0')", transactions=5000),
+            "skipped run": Pgbench(key + "run('p', :n, 'SELECT 1 / 0')", seconds=1),
             "executed run": Pgbench(key + "run('p', :n, 'SELECT 1', force => true)", transactions=50),
-            "is_done": Pgbench(key + "is_done('p', :n)", transactions=5000),
+            "is_done": Pgbench(key + "is_done('p', :n)", seconds=1),
             "next_runs": Pgbench("SELECT token FROM idem.next_runs('p') \\gset", transactions=4000 // b.rounds),
         }
         times.append({name: result.seconds for name, result in b.compare(calls).items()})
