@@ -224,14 +224,14 @@ static void
 raise_failure(const Backfill *backfill)
 {
 	const char *sqlstate = pstrdup(unpack_sql_state(backfill->failed_code));
+	const char *outcome = "stopped at";
 
+	if (!backfill->stop_on_error)
+		outcome = psprintf("failed for %d of %d periods, first for", backfill->failed, backfill->total);
 	ereport(ERROR,
 			(errcode(backfill->failed_code),
-			 backfill->stop_on_error ? errmsg("backfill of pipeline \"%s\" stopped at %s (SQLSTATE %s): %s",
-											  backfill->pipeline->name, backfill->failed_key, sqlstate, backfill->failed_message) :
-									   errmsg("backfill of pipeline \"%s\" failed for %d of %d periods, first for %s (SQLSTATE %s): %s",
-											  backfill->pipeline->name, backfill->failed, backfill->total, backfill->failed_key, sqlstate,
-											  backfill->failed_message),
+			 errmsg("backfill of pipeline \"%s\" %s %s (SQLSTATE %s): %s",
+					backfill->pipeline->name, outcome, backfill->failed_key, sqlstate, backfill->failed_message),
 			 errhint("The periods that succeeded are committed. Call it again to resume.")));
 }
 

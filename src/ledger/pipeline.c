@@ -156,9 +156,14 @@ idem_pipeline_check_owner(const IdemPipeline *pipeline)
 	if (has_privs_of_role(GetUserId(), pipeline->owner))
 		return;
 	owner = GetUserNameFromId(pipeline->owner, true);
+	if (owner == NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("pipeline \"%s\" belongs to a role that no longer exists", pipeline->name),
+				 errhint("A superuser can name a new owner with idem.define_pipeline.")));
 	ereport(ERROR,
 			(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-			 owner ? errmsg("pipeline \"%s\" belongs to role \"%s\"", pipeline->name, owner) : errmsg("pipeline \"%s\" belongs to a role that no longer exists", pipeline->name)));
+			 errmsg("pipeline \"%s\" belongs to role \"%s\"", pipeline->name, owner)));
 }
 
 /* Raises if the pipeline came from a server with other time zones. */

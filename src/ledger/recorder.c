@@ -14,6 +14,7 @@
 #include "storage/dsm.h"
 #include "storage/latch.h"
 #include "storage/proc.h"
+#include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -53,14 +54,30 @@ fits_committed_pipeline(const char *name, const char *key)
 	return pipeline == NULL || pipeline->zone == NULL || idem_key_fits(pipeline, key, &period);
 }
 
-/* Writes the row, over the one that announced the attempt's start if there is one. */
+/* Points the row of a failure at the one that announced the attempt's start, if there is one. */
+static void
+find_start(const char *pipeline, const char *key, IdemStoredRow *row)
+{
+	IdemScan scan;
+	IdemStoredRow start;
+
+	idem_scan_prepare(&scan, IDEM_SIDE_ATTEMPTS);
+	idem_scan_where_text(&scan, ATTEMPT_PIPELINE, pipeline);
+	idem_scan_where_text(&scan, ATTEMPT_KEY, key);
+	idem_scan_where(&scan, ATTEMPT_NUMBER, BTEqualStrategyNumber, F_INT4EQ, row->values[ATTEMPT_NUMBER]);
+	idem_scan_where(&scan, ATTEMPT_TOKEN, BTEqualStrategyNumber, F_INT8EQ, row->values[ATTEMPT_TOKEN]);
+	idem_scan_start(&scan, NULL);
+	if (idem_scan_next(&scan, &start))
+		row->tid = start.tid;
+	idem_scan_end(&scan);
+}
+
+/* Writes the row that a request holds. */
 static void
 write_row(Request *request)
 {
 	HeapTupleData tuple = {.t_len = request->length, .t_data = (HeapTupleHeader) ((char *) request + TUPLE_OFFSET)};
-	IdemScan scan;
 	IdemStoredRow row;
-	IdemStoredRow last;
 	const char *pipeline;
 	const char *key;
 
@@ -70,14 +87,8 @@ write_row(Request *request)
 	if (request->redefined && !fits_committed_pipeline(pipeline, key))
 		return;
 
-	idem_side_scan(&scan, pipeline, key, NULL);
-	while (idem_scan_step(&scan, BackwardScanDirection, &last) &&
-		   DatumGetInt32(last.values[ATTEMPT_NUMBER]) >= DatumGetInt32(row.values[ATTEMPT_NUMBER]))
-	{
-		if (DatumGetInt64(last.values[ATTEMPT_TOKEN]) == DatumGetInt64(row.values[ATTEMPT_TOKEN]))
-			row.tid = last.tid;
-	}
-	idem_scan_end(&scan);
+	if (idem_stored_status(&row, ATTEMPT_STATUS) != IDEM_STATUS_RUNNING)
+		find_start(pipeline, key, &row);
 	idem_store_write(IDEM_SIDE_ATTEMPTS, &row);
 }
 
