@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "access/heapam.h"
 #include "access/itup.h"
 #include "access/relscan.h"
 #include "access/stratnum.h"
@@ -20,6 +21,7 @@
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/timestamp.h"
 
 #include "core/compat.h"
 #include "keys/keys.h"
@@ -35,7 +37,7 @@ typedef struct DirectState
 	SnapshotData dirty;
 	IndexScanDesc dirty_scan; /* kept from key to key, or NULL */
 	TupleTableSlot *found;
-	TupleTableSlot *written; /* made at the first write */
+	uint32 insertion_token; /* of the speculative insertion lock that we hold, or 0 */
 	int64 fetches;
 	text *ceiling; /* in a long batch: no greater key was in the index; or NULL */
 } DirectState;
@@ -183,59 +185,86 @@ direct_fetch(IdemKeyTable *table, text *key, bool will_insert, IdemKeyRow *row)
 	return true;
 }
 
-/* Puts a row into state->written. */
-static TupleTableSlot *
-prepare_write(IdemKeyTable *table, const IdemKeyRow *row)
+/* A row as the heap takes it. */
+static HeapTuple
+form_tuple(IdemKeyTable *table, const IdemKeyRow *row)
+{
+	Datum values[KEY_NCOLUMNS];
+	bool nulls[KEY_NCOLUMNS];
+
+	idem_key_row_to_datums(row, values, nulls);
+	return heap_form_tuple(RelationGetDescr(table->rel), values, nulls);
+}
+
+/* Opens the index for expiry at the first write, before anything is written that others would wait on. */
+static void
+open_expiry_index(IdemKeyTable *table)
 {
 	DirectState *state = table->state;
 
-	if (state->written == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(state->context);
-
-		/* The heap copies a virtual slot's tuple once, and frees the copy. */
-		state->written = MakeSingleTupleTableSlot(RelationGetDescr(table->rel), &TTSOpsVirtual);
-		if (OidIsValid(table->shape.expiry_index))
-			state->expiry_index = index_open(table->shape.expiry_index, RowExclusiveLock);
-		MemoryContextSwitchTo(caller);
-	}
-	ExecClearTuple(state->written);
-	idem_key_row_to_datums(row, state->written->tts_values, state->written->tts_isnull);
-	return ExecStoreVirtualTuple(state->written);
+	if (state->expiry_index == NULL && OidIsValid(table->shape.expiry_index))
+		state->expiry_index = index_open(table->shape.expiry_index, RowExclusiveLock);
 }
 
-/* Enters state->written into the index on a column.  False if a partial check finds a duplicate. */
+/* Enters a row into both indexes.  False if a partial check finds a duplicate. */
 static bool
-add_to_index(IdemKeyTable *table, Relation index, IdemKeyColumn column, IndexUniqueCheck check)
+add_to_indexes(IdemKeyTable *table, const IdemKeyRow *row, ItemPointer tid, IndexUniqueCheck check)
 {
-	TupleTableSlot *slot = ((DirectState *) table->state)->written;
+	DirectState *state = table->state;
+	Datum value = PointerGetDatum(row->key);
+	bool isnull = false;
 
-	return index_insert(index, &slot->tts_values[column], &slot->tts_isnull[column], &slot->tts_tid,
-						table->rel, check, false, NULL);
+	if (!index_insert(state->key_index, &value, &isnull, tid, table->rel, check, false, NULL) &&
+		check == UNIQUE_CHECK_PARTIAL)
+		return false;
+
+	value = TimestampTzGetDatum(row->expires_at);
+	isnull = row->expires_at == KEY_NEVER_EXPIRES;
+	if (state->expiry_index != NULL)
+		index_insert(state->expiry_index, &value, &isnull, tid, table->rel, UNIQUE_CHECK_NO, false, NULL);
+	return true;
 }
 
-/* See IdemKeyStore.  The steps are those of INSERT ... ON CONFLICT DO NOTHING. */
+/* Wakes those who met one of our rows before it was confirmed or withdrawn. */
+static void
+release_insertion_lock(DirectState *state)
+{
+	if (state->insertion_token != 0)
+		SpeculativeInsertionLockRelease(GetCurrentTransactionId());
+	state->insertion_token = 0;
+}
+
+/*
+ * See IdemKeyStore.  The steps are those of INSERT ... ON CONFLICT DO NOTHING,
+ * but one lock serves a whole run of successes.  Whoever waits on it for a row
+ * that was confirmed would go on to wait for our transaction anyway.  No other
+ * code runs meanwhile that could take such a lock.
+ */
 static bool
 direct_insert(IdemKeyTable *table, const IdemKeyRow *row)
 {
 	DirectState *state = table->state;
-	TupleTableSlot *slot = prepare_write(table, row);
-	TransactionId xid = GetCurrentTransactionId();
-	uint32 token;
+	HeapTuple tuple = form_tuple(table, row);
 	bool unique;
 
-	/* Others wait on this lock until the row is confirmed or withdrawn, and only then on us. */
-	token = SpeculativeInsertionLockAcquire(xid);
-	table_tuple_insert_speculative(table->rel, slot, GetCurrentCommandId(true), 0, NULL, token);
-	unique = add_to_index(table, state->key_index, KEY_COL_KEY, UNIQUE_CHECK_PARTIAL);
-	if (unique && state->expiry_index != NULL)
-		add_to_index(table, state->expiry_index, KEY_COL_EXPIRES_AT, UNIQUE_CHECK_NO);
-	table_tuple_complete_speculative(table->rel, slot, token, unique);
-	SpeculativeInsertionLockRelease(xid);
+	open_expiry_index(table);
+	if (state->insertion_token == 0)
+		state->insertion_token = SpeculativeInsertionLockAcquire(GetCurrentTransactionId());
 
-	/* Someone else is adding keys up here too. */
-	if (!unique)
+	HeapTupleHeaderSetSpeculativeToken(tuple->t_data, state->insertion_token);
+	heap_insert(table->rel, tuple, GetCurrentCommandId(true), HEAP_INSERT_SPECULATIVE, NULL);
+	unique = add_to_indexes(table, row, &tuple->t_self, UNIQUE_CHECK_PARTIAL);
+	if (unique)
+		heap_finish_speculative(table->rel, &tuple->t_self);
+	else
+	{
+		heap_abort_speculative(table->rel, &tuple->t_self);
+		release_insertion_lock(state);
+
+		/* Someone else is adding keys up here too. */
 		state->ceiling = NULL;
+	}
+	heap_freetuple(tuple);
 	CommandCounterIncrement();
 	return unique;
 }
@@ -245,35 +274,30 @@ static bool
 direct_update(IdemKeyTable *table, const IdemKeyRow *old, const IdemKeyRow *row)
 {
 	DirectState *state = table->state;
-	TupleTableSlot *slot = prepare_write(table, row);
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(RelationGetDescr(table->rel), &TTSOpsHeapTuple);
 	TU_UpdateIndexes update_indexes;
 	TM_FailureData failure;
 	LockTupleMode lock_mode;
 	TM_Result result;
 
 	CheckCmdReplicaIdentity(table->rel, CMD_UPDATE);
+	open_expiry_index(table);
 	end_dirty_scan(state);
+	ExecStoreHeapTuple(form_tuple(table, row), slot, true);
 
 	/* state->found pins the old row's page.  This waits for whoever is changing that row. */
 	result = table_tuple_update(table->rel, &state->found->tts_tid, slot, GetCurrentCommandId(true),
 								GetActiveSnapshot(), InvalidSnapshot, true, &failure, &lock_mode, &update_indexes);
-	if (result == TM_Updated || result == TM_Deleted)
-	{
-		if (IsolationUsesXactSnapshot())
-			idem_key_serialization_failure(table, row->key);
-		return false;
-	}
-	if (result != TM_Ok)
+	if (result != TM_Ok && result != TM_Updated && result != TM_Deleted)
 		elog(ERROR, "unexpected table_tuple_update status: %d", (int) result);
+	if (result != TM_Ok && IsolationUsesXactSnapshot())
+		idem_key_serialization_failure(table, row->key);
 
-	if (update_indexes)
-	{
-		add_to_index(table, state->key_index, KEY_COL_KEY, UNIQUE_CHECK_YES);
-		if (state->expiry_index != NULL)
-			add_to_index(table, state->expiry_index, KEY_COL_EXPIRES_AT, UNIQUE_CHECK_NO);
-	}
+	if (result == TM_Ok && update_indexes)
+		add_to_indexes(table, row, &slot->tts_tid, UNIQUE_CHECK_YES);
+	ExecDropSingleTupleTableSlot(slot);
 	CommandCounterIncrement();
-	return true;
+	return result == TM_Ok;
 }
 
 /* See IdemKeyStore.  The locks stay until the transaction ends, as the executor's do. */
@@ -282,10 +306,9 @@ direct_close(IdemKeyTable *table)
 {
 	DirectState *state = table->state;
 
+	release_insertion_lock(state);
 	end_dirty_scan(state);
 	ExecDropSingleTupleTableSlot(state->found);
-	if (state->written != NULL)
-		ExecDropSingleTupleTableSlot(state->written);
 	if (state->expiry_index != NULL)
 		index_close(state->expiry_index, NoLock);
 	index_close(state->key_index, NoLock);
