@@ -1,11 +1,10 @@
 
--- Tokens start at the microsecond of installation, and no server hands out one a microsecond.  So
--- a later installation starts above every token of an earlier one.  That covers DROP EXTENSION,
--- which leaves key tables in place, and a restore.  The sequence is left out of dumps on purpose:
--- its dumped value would bring back the tokens handed out since the dump.
+-- See token.c.  The second sequence is left out of dumps, so that it counts from 1 after a restore.
 CREATE SEQUENCE idem._key_token;
-SELECT setval('idem._key_token', greatest((extract(epoch FROM clock_timestamp()) * 1000000)::bigint, 1));
+CREATE SEQUENCE idem._key_token_catch_ups;
+SELECT pg_extension_config_dump('idem._key_token', '');
 COMMENT ON SEQUENCE idem._key_token IS 'internal: the tokens that claim hands out';
+COMMENT ON SEQUENCE idem._key_token_catch_ups IS 'internal: counts the times that tokens were checked against the clock';
 
 CREATE FUNCTION idem.create_key_table(name text, ttl interval DEFAULT '24 hours') RETURNS regclass
     AS 'MODULE_PATHNAME', 'idem_create_key_table' LANGUAGE c;

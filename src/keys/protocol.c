@@ -6,9 +6,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/namespace.h"
-#include "commands/sequence.h"
-#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
 #include "core/clock.h"
@@ -18,6 +15,10 @@
 
 /* Writes that come to nothing, with no change to the row that would explain it, before we give up. */
 #define MAX_STALLS 10
+
+/* A write's time counts as a wait if it is over a millisecond, and over a tenth of what it grants. */
+#define NO_WAIT_USECS 1000
+#define WAIT_FRACTION 10
 
 static const NullableDatum null_datum = {.isnull = true};
 
@@ -88,20 +89,30 @@ set_leased(IdemKeyRow *row, const Interval *lease, TimestampTz now)
 }
 
 /*
- * Draws a token; see keys.sql for why none repeats.  A row that came from
- * another database may be ahead of this one's sequence, and a key's tokens must
- * rise even then.
+ * A write can wait long for a transaction that then rolls back, and the lease
+ * or ttl that it stores may be over before the caller hears of it.  So if the
+ * wait took a fair part of that, this adds the wait on.  The row is ours by now.
  */
-static int64
-next_token(int64 previous)
+static void
+make_up_for_wait(IdemKeyTable *table, const IdemKeyRow *row, Round *round)
 {
-	Oid sequence = get_relname_relid("_key_token", get_namespace_oid("idem", false));
-	int64 token;
+	TimestampTz end = row->completed ? row->expires_at : row->lease_until;
+	int64 waited;
+	IdemKeyRow later;
 
-	if (!OidIsValid(sequence))
-		elog(ERROR, "sequence idem._key_token is missing");
-	token = nextval_internal(sequence, false);
-	return token <= previous && previous < PG_INT64_MAX ? previous + 1 : token;
+	if (TIMESTAMP_NOT_FINITE(end))
+		return;
+	waited = GetCurrentTimestamp() - round->now;
+	if (waited <= Max((end - round->now) / WAIT_FRACTION, NO_WAIT_USECS) || !table->store->fetch(table, row->key, false, &round->row))
+		return;
+
+	later = round->row;
+	later.key = row->key;
+	if (!TIMESTAMP_NOT_FINITE(later.lease_until))
+		later.lease_until += waited;
+	if (!TIMESTAMP_NOT_FINITE(later.expires_at))
+		later.expires_at += waited;
+	(void) table->store->update(table, &round->row, &later);
 }
 
 /* Compares two fingerprints.  NULL matches only NULL. */
@@ -147,7 +158,7 @@ winning_row(const IdemKeyTable *table, const IdemKeyClaim *claim, const Round *r
 		set_leased(&row, claim->lease, round->now);
 	}
 	if (claim->wants_token)
-		row.token = next_token(round->found ? round->row.token : KEY_NO_TOKEN);
+		row.token = idem_key_next_token(round->found ? round->row.token : KEY_NO_TOKEN);
 	return row;
 }
 
@@ -175,6 +186,7 @@ idem_key_acquire(IdemKeyTable *table, const IdemKeyClaim *claim, IdemKeyAnswer *
 		else
 			written = table->store->insert(table, &answer->row);
 	}
+	make_up_for_wait(table, &answer->row, &round);
 }
 
 /* Raises ID004 unless the change comes from the key's current holder. */
@@ -235,4 +247,5 @@ idem_key_amend(IdemKeyTable *table, const IdemKeyChange *change)
 				break;
 		}
 	} while (!table->store->update(table, &round.row, &row));
+	make_up_for_wait(table, &row, &round);
 }

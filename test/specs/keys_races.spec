@@ -22,6 +22,8 @@ step a_first { SELECT idem.once('keys', 'x'); }
 step a_rest { SELECT idem.once_each('keys', ARRAY['y']); }
 step a_complete { SELECT count(idem.complete('keys', 'late', 7, 'from a')); }
 step a_renew { SELECT idem.once('keys', 'done'); }
+step a_take { SELECT outcome FROM idem.claim('keys', 'late'); }
+step a_linger { SELECT count(*) FROM pg_sleep(0.06); }
 step a_create { SELECT idem.create_key_table('made'); }
 step a_commit { COMMIT; }
 step a_rollback { ROLLBACK; }
@@ -36,6 +38,10 @@ step b_batch { SELECT idem.once_each('keys', ARRAY['z', 'y', 'x']); }
 step b_long { SELECT count(*) FROM idem.once_each('keys', ARRAY(SELECT 'w' || generate_series(1, 50)) || ARRAY['x', 'y', 'z']); }
 step b_create { SELECT idem.create_key_table('made', '1 hour'); DROP TABLE made; }
 step b_take { SELECT outcome, attempt, response FROM idem.claim('keys', 'late'); }
+step b_brief { SELECT outcome FROM idem.claim('keys', 'late', lease => '50 ms'); }
+step b_brief_new { SELECT outcome FROM idem.claim('keys', 'k', lease => '50 ms'); }
+step b_extend { SELECT count(idem.extend('keys', 'late', 7, '50 ms')); }
+step b_leases { SELECT key FROM keys WHERE lease_until >= now() + interval '110 ms'; }
 step b_renew { SELECT idem.once('keys', 'done'); }
 step b_age { UPDATE keys SET expires_at = now() WHERE key = 'done'; }
 step b_delete { DELETE FROM keys WHERE expires_at <= now(); }
@@ -74,6 +80,14 @@ permutation b_age a_begin a_renew b_delete a_commit b_renew
 permutation via_sql b_age a_begin a_renew b_delete a_commit b_renew
 permutation b_age b_begin b_delete a_renew b_commit b_renew
 permutation via_sql b_age b_begin b_delete a_renew b_commit b_renew
+
+# A lease is not used up by the wait for a transaction that rolls back.
+permutation a_begin a_take b_begin b_brief a_linger a_rollback b_leases b_commit
+permutation via_sql a_begin a_take b_begin b_brief a_linger a_rollback b_leases b_commit
+permutation a_begin a_claim b_begin b_brief_new a_linger a_rollback b_leases b_commit
+permutation via_sql a_begin a_claim b_begin b_brief_new a_linger a_rollback b_leases b_commit
+permutation a_begin a_take b_begin b_extend a_linger a_rollback b_leases b_commit
+permutation via_sql a_begin a_take b_begin b_extend a_linger a_rollback b_leases b_commit
 
 # Two callers make one table.
 permutation a_begin a_create b_create a_commit

@@ -76,6 +76,23 @@ is(query($node, $rows, 'restored'), $before, 'DROP EXTENSION leaves the rows');
 query($node, 'CREATE EXTENSION idem', 'restored');
 check_keys('after DROP and CREATE EXTENSION', $token, $node, 'restored');
 
+# Nor does one on a machine whose clock is behind, which a sequence far ahead stands for.
+query($node, q{SELECT setval('idem._key_token', 4000000000000000); CREATE DATABASE behind}, 'restored');
+$node->command_ok([ 'pg_dump', '-Fc', '-f', $dump, 'restored' ], 'pg_dump, ahead of the clock');
+$token = query($node, q{SELECT max(token) FROM generate_series(1, 1000) g, idem.claim('lasting', g::text)}, 'restored');
+$node->command_ok([ 'pg_restore', '-d', 'behind', $dump ], 'pg_restore, behind the dump');
+check_keys('after a restore under a wrong clock', $token, $node, 'behind');
+$token = new_token($node, 'behind');
+cmp_ok(new_token($node, 'behind') - $token, '<', 10, '... and they leap only once');
+
+# A connection notices a sequence that was set back under it.
+my ($earlier, undef, $later) = split /\n/, query($node, <<'SQL');
+SELECT token FROM idem.claim('lasting', 'earlier');
+SELECT setval('idem._key_token', 5);
+SELECT token FROM idem.claim('lasting', 'later');
+SQL
+cmp_ok($later, '>', $earlier, 'tokens after a restore of data alone');
+
 # Logical decoding sees direct writes as ordinary ones, and nothing of a repeat.
 query($node, q{CREATE PUBLICATION keys FOR TABLE keys});
 query($node, q{SELECT pg_create_logical_replication_slot('keys', 'pgoutput')});
@@ -100,13 +117,18 @@ $token = new_token($node);
 wait_for($standby, "SELECT count(*) = 1 FROM lasting WHERE token = $token");
 is(sqlstate($standby, q{SELECT idem.once('keys', 'seen')}),          '25006', 'a standby refuses even a repeat');
 is(sqlstate($standby, 'SELECT idem.fingerprint(1), idem.backoff(1)'), '00000', '... but computes');
+
+# It is cut off first, and so never hears of the latest tokens.
+query($standby, q{ALTER SYSTEM SET primary_conninfo = ''; SELECT pg_reload_conf()});
+wait_for($standby, 'SELECT count(*) = 0 FROM pg_stat_wal_receiver');
+$token = query($node, q{SELECT max(token) FROM generate_series(1, 100) g, idem.claim('lasting', 'lost ' || g)});
 $standby->promote;
 check_keys('after promotion', $token, $standby);
 $standby->stop('immediate');
 
 my $upgraded = new_node('upgraded');
 $upgraded->init(extra => [ '--encoding=UTF8', '--locale=C' ]);
-query($node, 'DROP DATABASE restored WITH (FORCE)');
+query($node, 'DROP DATABASE restored WITH (FORCE); DROP DATABASE behind WITH (FORCE)');
 $token = new_token($node);
 my $bindir = query($node, q{SELECT setting FROM pg_config WHERE name = 'BINDIR'});
 $node->stop;
