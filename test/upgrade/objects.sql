@@ -20,7 +20,7 @@ lines (line) AS (
                      ARRAY(SELECT unnest(coalesce(relacl, acldefault('r', relowner)))::text ORDER BY 1),
                      pg_get_indexdef(oid),
                      -- A dump gives names to a view's unnamed inner columns.
-                     regexp_replace(pg_get_viewdef(oid), ' AS ("[^"]*"|\w+)', '', 'g'))
+                     regexp_replace(pg_get_viewdef(oid, true), ' AS ("[^"]*"|\w+)', '', 'g'))
     FROM relations
     UNION ALL
     -- C code knows columns by number.
