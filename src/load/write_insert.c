@@ -94,7 +94,7 @@ add_row(Bulk *bulk, const Datum *values, const bool *nulls)
 	idem_former_fill(former, values, nulls, slot);
 
 	table = route(bulk, slot);
-	if (table != bulk->table)
+	if (bulk->table == NULL || table != bulk->table)
 	{
 		flush(bulk);
 		bulk->slots[place] = bulk->slots[0];
