@@ -185,6 +185,9 @@ check_row(TupleTableSlot *row, void *arg)
 void
 idem_reader_run(IdemReader *reader, IdemSourceCallback callback, void *arg)
 {
+	if (reader->load->slice != NULL && reader->load->slice->label == NULL)
+		idem_slice_lock_for_source(reader->load, reader->plan);
+
 	reader->callback = callback;
 	reader->arg = arg;
 	idem_execute(reader->plan, reader->load->source_text, InvalidSnapshot, NULL, check_row, reader);

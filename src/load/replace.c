@@ -46,8 +46,6 @@ replace_local(IdemLoad *load)
 	IdemReader *reader = idem_reader_plan(load, true);
 	IdemDiff *diff = idem_diff_create(load, reader->plan->planTree->plan_rows);
 
-	if (slice->label == NULL)
-		idem_slice_lock_for_source(load, reader->plan);
 	idem_reader_run(reader, idem_diff_add_source, diff);
 	if (slice->label == NULL && load->read > 0)
 	{
