@@ -109,7 +109,7 @@ is( $admin->query(
 		q{SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc
 		  WHERE pronamespace = 'idem'::regnamespace AND proname ~ '^_' AND has_function_privilege('regress_stranger', oid, 'EXECUTE')
 		    AND oid NOT IN (SELECT unnest(ARRAY[typinput, typoutput, typreceive, typsend]) FROM pg_type)}),
-	'_finished_periods _forget_dropped _is_running _register_key_table _worker_running',
+	'_finished_periods _forget_dropped _is_running _register_key_table _staged_rows _worker_running',
 	'the internal functions that anyone can call');
 is($admin->query(q{SELECT count(*) FROM pg_proc WHERE pronamespace = 'idem'::regnamespace AND prosecdef}),
 	'0', 'no function has the rights of its owner');
@@ -118,6 +118,7 @@ my $stranger = 'SET ROLE regress_stranger;';
 is(sqlstate($node, "$stranger SELECT idem._register_key_table(" . $plain->value('{s}.{keys}') . ')', 'plain'),
 	'42501', 'nobody registers the table of another');
 isnt(sqlstate($node, "$stranger SELECT idem._forget_dropped()", 'plain'), '00000', 'nor calls the event trigger');
+is(sqlstate($node, "$stranger SELECT * FROM idem._staged_rows() r (id int)", 'plain'), '0A000', 'nor reads rows outside a load');
 
 $admin->query(q{SELECT idem.open_producer('feed')});
 for my $view (split /\n/, $admin->query(q{SELECT viewname FROM pg_views WHERE schemaname = 'idem' AND viewname !~ '^_'}))

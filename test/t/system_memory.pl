@@ -22,7 +22,7 @@ SQL
 sub check_growth
 {
 	my ($what, $calls, $sql, %options) = @_;
-	my $ignored = $options{makes_tables} ? 'CacheMemoryContext' : q{};
+	my $ignored = $options{ignored} // q{};
 	my $round = "SELECT \$sql\$$sql\$sql\$ FROM generate_series(1, $calls) \\gexec\nSELECT 'used ' || used('$ignored');\n";
 	my @used = $worker->query($round x 3) =~ /^used (\d+)$/mg;
 
@@ -31,9 +31,11 @@ sub check_growth
 
 my %sql = map { $_->{name} => $db->sql($_) } grep { !$_->{commits} } $db->calls;
 
-# For each table that is made, the server's catalog cache remembers some names that were free.
+# For each table that is made, the server's catalog cache remembers some names that were free,
+# and its statistics keep an entry until they are next sent.
 my %makes_tables = map { $_ => 1 } qw(swap_partition swap_table replace_partitions run);
-check_growth("$_, rolled back", 12, "BEGIN; $sql{$_}; ROLLBACK", makes_tables => $makes_tables{$_}) for sort keys %sql;
+check_growth("$_, rolled back", 12, "BEGIN; $sql{$_}; ROLLBACK", $makes_tables{$_} ? (ignored => 'CacheMemoryContext', limit => 2048) : ())
+  for sort keys %sql;
 
 # Each of these writes every time.
 my $source = $db->value(q{SELECT $3::text AS {note}, 1 AS {id}, date '2026-05-12' AS {day} FROM {s}.{orders} LIMIT 1});
