@@ -45,6 +45,10 @@ CHECKED_RELATIONS = """
     SELECT c.oid, c.oid::regclass::text, c.relkind = 'i' FROM pg_class c JOIN pg_am a ON a.oid = c.relam
     WHERE c.relkind IN ('r', 't', 'i') AND a.amname IN ('heap', 'btree')"""
 
+TWIN_PARTITIONS = """
+    SELECT inhparent::regclass, pg_get_expr(relpartbound, oid) FROM pg_class JOIN pg_inherits ON inhrelid = oid
+    WHERE relpartbound IS NOT NULL GROUP BY 1, 2 HAVING count(*) > 1"""
+
 
 class Health(Workload):
     """The server itself: checkpoints and vacuums during the storm, and its files and log after it."""
@@ -76,6 +80,7 @@ class Health(Workload):
                 damage = client.sql("SELECT %s, * FROM verify_heapam(%s, check_toast => true)", name, oid)
                 self.forbid("damaged tables", damage)
             self.done.add("indexes through amcheck" if is_index else "tables through amcheck")
+        self.forbid("partitions with equal bounds", client.sql(TWIN_PARTITIONS))
         self.forbid("crashes or leaks in the log", self.server.troubles())
 
 
