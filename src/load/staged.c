@@ -65,6 +65,20 @@ whole_shape(const IdemLoad *load)
 	return shape;
 }
 
+/* Has the table a foreign key to itself? */
+static bool
+references_itself(Relation table)
+{
+	ListCell *cell;
+
+	foreach(cell, RelationGetFKeyList(table))
+	{
+		if (lfirst_node(ForeignKeyCacheInfo, cell)->confrelid == RelationGetRelid(table))
+			return true;
+	}
+	return false;
+}
+
 /* Starts a staged load.  A key does not hold across inheritance children. */
 static IdemStaged *
 begin_staged(IdemLoad *load)
@@ -76,6 +90,7 @@ begin_staged(IdemLoad *load)
 	staged->load = load;
 	staged->distributed = idem_is_distributed(load->relid);
 	staged->whole = load->slice != NULL && (load->nkeys == 0 || (target->relkind != RELKIND_PARTITIONED_TABLE && target->relhassubclass));
+	staged->may_cascade = load->slice != NULL && load->nkeys > 0 && references_itself(load->target);
 	staged->shape = staged->whole ? whole_shape(load) : load;
 	if (staged->whole)
 		idem_load_require(staged->shape, ACL_SELECT, idem_columns_all(staged->shape));
@@ -304,6 +319,13 @@ idem_staged_write_and_count(IdemStaged *staged)
 
 	inserts = idem_staged_spool_inserts(changes);
 	error = idem_staged_try(staged, write_changes, inserts);
+
+	/* Citus inserts by COPY, whose errors lose their SQLSTATE, unless it must return the rows. */
+	if (error != NULL && error->sqlerrcode == ERRCODE_INTERNAL_ERROR && staged->distributed && !staged->returns_rows)
+	{
+		staged->returns_rows = true;
+		error = idem_staged_try(staged, write_changes, inserts);
+	}
 	if (error != NULL && error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION && IsolationUsesXactSnapshot())
 	{
 		ErrorData *conflict = idem_staged_try(staged, probe_conflicts, inserts);
@@ -317,6 +339,20 @@ idem_staged_write_and_count(IdemStaged *staged)
 		error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
 		ReThrowError(error);
 	return error;
+}
+
+/* A source row that refers to a row that the replace deleted is an error, also where the delete cascaded to it. */
+static void
+check_cascades(IdemStaged *staged)
+{
+	if (!staged->may_cascade || staged->load->deleted == 0)
+		return;
+	compare(staged, NULL);
+	if (staged->changes->ninserts > 0)
+		ereport(ERROR,
+				(errcode(ERRCODE_FOREIGN_KEY_VIOLATION),
+				 errmsg("deleting the rows that the source lacks from %s would cascade to %lld that it has",
+						idem_slice_describe(staged->load), (long long) staged->changes->ninserts)));
 }
 
 /* Compares and writes, until that works or fails on the same stored rows twice. */
@@ -337,6 +373,7 @@ apply(IdemStaged *staged, const IdemStagedRows *keys)
 		error = idem_staged_write_and_count(staged);
 		if (error == NULL)
 		{
+			check_cascades(staged);
 			AtEOXact_GUC(true, guc_level);
 			return;
 		}

@@ -351,7 +351,8 @@ attempt(PushDown *push, void (*action)(IdemStaged *staged, void *arg))
 	category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 	if (category != ERRCODE_FEATURE_NOT_SUPPORTED && category != ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION &&
 		category != ERRCODE_DATA_EXCEPTION && category != ERRCODE_INTEGRITY_CONSTRAINT_VIOLATION &&
-		category != ERRCODE_PROGRAM_LIMIT_EXCEEDED && error->sqlerrcode != ERRCODE_IDEM_EMPTY_SOURCE)
+		category != ERRCODE_PROGRAM_LIMIT_EXCEEDED && error->sqlerrcode != ERRCODE_INTERNAL_ERROR &&
+		error->sqlerrcode != ERRCODE_IDEM_EMPTY_SOURCE)
 		ReThrowError(error);
 	ereport(DEBUG1, (errmsg_internal("the load of \"%s\" cannot run on the workers: %s", push->staged->load->name, error->message)));
 	return false;
@@ -541,7 +542,7 @@ prepare(PushDown *push)
 		if (!is_sendable(TupleDescAttr(staged->shape->desc, i)->atttypid))
 			return false;
 	}
-	if (ncolumns + 2 > MaxHeapAttributeNumber || !key_is_fit(load) || !source_is_fit(load))
+	if (ncolumns + 2 > MaxHeapAttributeNumber || staged->may_cascade || !key_is_fit(load) || !source_is_fit(load))
 		return false;
 	push->distribution = distribution_column(load);
 	if (push->distribution == IDEM_NO_COLUMN)

@@ -227,7 +227,8 @@ idem_staged_append_older(StringInfo sql, const IdemLoad *load, const char *left,
 {
 	Oid type = TupleDescAttr(load->desc, load->version)->atttypid;
 
-	generate_operator_clause(sql, left, type, lookup_type_cache(getBaseType(type), TYPECACHE_LT_OPR)->lt_opr, right, type);
+	generate_operator_clause(sql, idem_sql_operand(left, type), type, lookup_type_cache(getBaseType(type), TYPECACHE_LT_OPR)->lt_opr,
+							 idem_sql_operand(right, type), type);
 }
 
 /* As idem_execute, for a statement that returns nothing.  Returns how many rows it wrote. */

@@ -159,12 +159,13 @@ write_rows(IdemStaged *staged, const char *sql, const IdemStagedRows *rows)
 	IdemLoad *load = staged->load;
 	const TriggerDesc *triggers = load->target->trigdesc;
 	bool rewrites = triggers != NULL && (triggers->trig_insert_before_row || triggers->trig_update_before_row);
+	bool may_stray = load->slice != NULL && (!staged->distributed || load->slice->check_on_write || rewrites);
 	Written written = {0};
 
-	if (load->slice == NULL || (staged->distributed && !load->slice->check_on_write && !rewrites))
+	if (!may_stray && !staged->returns_rows)
 		return idem_staged_execute(load, sql, rows, NULL, NULL);
 
-	idem_staged_execute(load, psprintf("%s RETURNING %s", sql, load->slice->predicate), rows, count_row, &written);
+	idem_staged_execute(load, psprintf("%s RETURNING %s", sql, may_stray ? load->slice->predicate : "true"), rows, count_row, &written);
 	if (written.strays > 0)
 		ereport(ERROR,
 				(errcode(ERRCODE_IDEM_OUTSIDE_SLICE),

@@ -109,6 +109,13 @@ is(sqlstate($node, q{SELECT idem.replace_partition('all_parts', '2026-05-01', 'S
 	'0A000', 'a delete that would hit a row of another remote partition is refused');
 is(query($node, 'SELECT count(*) FROM parts'), 2, 'and deletes nothing');
 
+query($node, <<'SQL');
+CREATE TABLE nodes (id int PRIMARY KEY, parent int REFERENCES nodes ON DELETE CASCADE) USING other_heap;
+INSERT INTO nodes VALUES (1, NULL), (2, 1);
+SQL
+is(sqlstate($node, q{SELECT idem.replace_where('nodes', 'true', 'SELECT 2 AS id, 1 AS parent')}),
+	'23503', 'a delete may not cascade to a row of the source');
+
 my ($one, $two) = (session($node), session($node));
 
 $one->query('BEGIN; ' . load('05-20', 1));

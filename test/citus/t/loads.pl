@@ -92,6 +92,9 @@ for my $target ('texts', 'local_texts')
 	is(query($node, "SELECT DISTINCT day FROM $target"), '2026-05-11', "$target: workers read the source in the slice's zone");
 }
 
+is(sqlstate($node, q{SELECT idem.replace_where('latest', 'total = 0', 'SELECT 1 AS id, 0 AS total')}), '23505', 'a key outside the slice');
+is(sqlstate($node, q{SELECT idem.replace_where('sales', 'id = 0', 'SELECT 0 AS id')}), '23514', 'a row without a partition');
+
 query($node, q{TRUNCATE texts; INSERT INTO texts (id, day) VALUES (1, '2026-05-06'), (2, '2026-06-05')});
 query($node, <<'SQL');
 SET DateStyle = 'SQL, DMY';
