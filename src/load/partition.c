@@ -295,6 +295,13 @@ cover(Walk *walk, Piece *piece)
 	 * held it may have made what we lack; if not, our ATTACH keeps it.
 	 */
 	LockRelationOid(piece->parent, ShareUpdateExclusiveLock);
+
+	/*
+	 * If that holder committed while the server was listing the partitions for
+	 * us, the cached list lacks the new one, and its invalidation is spent.
+	 * ATTACH would trust that list too, and let two partitions overlap.
+	 */
+	RelationCacheInvalidateEntry(piece->parent);
 	while (pass(walk, piece, &lack))
 	{
 		CHECK_FOR_INTERRUPTS();
