@@ -2,7 +2,8 @@
  * compat.h
  *		Every difference between PostgreSQL 14 and 18.
  *
- * The rest of idem is written against the newest spelling.
+ * The rest of idem is written against the newest spelling.  A macro that takes
+ * a server function's name must follow its declaration, hence the many includes.
  */
 #ifndef IDEM_COMPAT_H
 #define IDEM_COMPAT_H
@@ -11,9 +12,13 @@
 #error "idem needs PostgreSQL 14 or later"
 #endif
 
+#include "access/attmap.h"
 #include "access/tupdesc.h"
+#include "catalog/index.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_namespace.h"
+#include "catalog/pg_publication.h"
+#include "commands/cluster.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "parser/analyze.h"
@@ -21,6 +26,7 @@
 #include "tcop/tcopprot.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
+#include "utils/rel.h"
 #include "utils/tuplestore.h"
 
 #if PG_VERSION_NUM >= 150000
@@ -33,6 +39,8 @@
 #if PG_VERSION_NUM < 150000
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
 #define pg_prng_double(state) ((double) random() / ((double) MAX_RANDOM_VALUE + 1))
+#define make_new_heap(old, tablespace, method, persistence, lockmode) make_new_heap(old, tablespace, persistence, lockmode)
+#define idem_publication_actions(rel) (*GetRelationPublicationActions(rel))
 
 #define TUPLESORT_NONE false
 #define idem_begin_index_sort(table, index, memory) tuplesort_begin_index_btree(table, index, false, memory, NULL, false)
@@ -88,6 +96,15 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 #else
 #define idem_merge_actions(query) ((query)->mergeActionList)
 #define idem_begin_index_sort(table, index, memory) tuplesort_begin_index_btree(table, index, false, false, memory, NULL, TUPLESORT_NONE)
+
+static inline PublicationActions
+idem_publication_actions(Relation rel)
+{
+	PublicationDesc desc;
+
+	RelationBuildPublicationDesc(rel, &desc);
+	return desc.pubactions;
+}
 #endif
 
 #if PG_VERSION_NUM < 160000
@@ -102,6 +119,11 @@ parse_analyze_withcb(RawStmt *statement, const char *sql, ParserSetupHook setup,
 #define TU_None false
 #define TU_All true
 #define ExecGetRootToChildMap(table, estate) ((table)->ri_RootToPartitionMap)
+#define build_attrmap_by_name(from, to, missing_ok) build_attrmap_by_name(from, to)
+#define build_attrmap_by_name_if_req(from, to, missing_ok) build_attrmap_by_name_if_req(from, to)
+#define RelationAssumeNewRelfilelocator(rel) RelationAssumeNewRelfilenode(rel)
+#define rd_newRelfilelocatorSubid rd_newRelfilenodeSubid
+#define rd_firstRelfilelocatorSubid rd_firstRelfilenodeSubid
 
 typedef RangeTblEntry RTEPermissionInfo;
 
@@ -137,6 +159,20 @@ BufFileReadMaybeEOF(BufFile *file, void *buffer, size_t size, bool eof_ok)
 #define INTERVAL_NOT_FINITE(interval) false
 #define RestrictSearchPath() \
 	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false)
+
+/* The operator classes' options are part of the IndexInfo. */
+#define index_create(heap, name, id, parent, constraint, file, info, names, method, tablespace, collations, classes, class_options, column_options, targets, ...) \
+	((void) (class_options), index_create(heap, name, id, parent, constraint, file, info, names, method, tablespace, collations, classes, column_options, __VA_ARGS__))
+
+/* ANALYZE reads these from the descriptor, which for a new index does not follow the catalog. */
+static inline void
+idem_copy_cached_statistics_targets(Relation from, Relation to)
+{
+	for (int i = 0; i < from->rd_att->natts; i++)
+		TupleDescAttr(to->rd_att, i)->attstattarget = TupleDescAttr(from->rd_att, i)->attstattarget;
+}
+#else
+#define idem_copy_cached_statistics_targets(from, to) ((void) 0)
 #endif
 
 #if PG_VERSION_NUM < 180000

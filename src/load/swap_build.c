@@ -18,9 +18,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "core/compat.h"
 #include "core/scope.h"
 #include "load/swap.h"
-#include "load/swap_compat.h"
 
 /* A variable-length field of a catalog row, or zero for NULL. */
 static Datum

@@ -24,8 +24,8 @@
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
+#include "core/compat.h"
 #include "load/swap.h"
-#include "load/swap_compat.h"
 
 #define STALL_MS 100
 

@@ -21,6 +21,7 @@
 #include "utils/snapmgr.h"
 
 #include "core/args.h"
+#include "core/compat.h"
 #include "core/errors.h"
 #include "load/columns.h"
 #include "load/diff.h"
@@ -28,7 +29,6 @@
 #include "load/reader.h"
 #include "load/slice.h"
 #include "load/swap.h"
-#include "load/swap_compat.h"
 
 #define BATCH_ROWS 1000
 #define BATCH_BYTES ((Size) 256 * 1024)

@@ -19,11 +19,11 @@
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
 
+#include "core/compat.h"
 #include "core/relation.h"
 #include "load/columns.h"
 #include "load/partition.h"
 #include "load/swap.h"
-#include "load/swap_compat.h"
 
 /* Raises 0A000. */
 static void
