@@ -78,6 +78,11 @@ SELECT idem.swap_partition('stock_us', '[0,10)', $$ SELECT 'US' AS region, 2 AS 
 SELECT idem.swap_partition('stock_us', '[0,10)', $$ SELECT 'EU' AS region, 2 AS item $$);
 SELECT tableoid::regclass, * FROM stock ORDER BY item;
 
+-- The partitions at the ends of an integer type are open, and yet hold one value.
+CREATE TABLE ends (n smallint) PARTITION BY RANGE (n);
+CREATE TABLE ends_low PARTITION OF ends FOR VALUES FROM (MINVALUE) TO (-32767);
+SELECT idem.swap_partition('ends', key, 'SELECT $1 AS n') -> 'inserted' FROM unnest('{-32768,32767}'::text[]) key;
+
 -- A parallel source, unless a constraint could not run beside it.
 CREATE FUNCTION careful(int) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RETURN 1 / $1 >= 0; EXCEPTION WHEN OTHERS THEN RETURN true; END $$;
 CREATE TABLE copy (id int, word text);

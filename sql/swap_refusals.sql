@@ -79,6 +79,11 @@ CREATE FUNCTION meddle(text) RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE $1; 
 SELECT try('plain', NULL, format('SELECT meddle(%L) AS k', statement))
 FROM unnest('{INSERT INTO plain VALUES (2),UPDATE plain SET k = 2,TRUNCATE plain,INSERT INTO leaf VALUES (2)}'::text[]) statement;
 
+-- The source makes the table one that is refused.
+CREATE TABLE pointing AS SELECT 1 AS k;
+SELECT try('plain', NULL, $$ SELECT 1 + meddle('ALTER TABLE pointing ADD FOREIGN KEY (k) REFERENCES plain') AS k $$);
+SELECT try('parent', '[0,10)', $$ SELECT meddle('CREATE PUBLICATION regress_feed FOR TABLE leaf') AS k $$);
+
 -- The caller.
 BEGIN ISOLATION LEVEL REPEATABLE READ;
 SELECT try('plain');

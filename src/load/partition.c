@@ -111,12 +111,11 @@ idem_partition_span(const IdemSlice *slice, Relation parent, int64 point)
 	return span;
 }
 
-/* The place in the partition descriptor of the list that names a value, or -1. */
+/* The place of the list that names a value, or -1.  It holds for this descriptor only: the parent's next may differ. */
 int
-idem_partition_list_search(Relation parent, Datum value)
+idem_partition_list_search(Relation parent, PartitionDesc partitions, Datum value)
 {
 	PartitionKey key = RelationGetPartitionKey(parent);
-	PartitionDesc partitions = RelationGetPartitionDesc(parent, true);
 	bool found = false;
 	int n;
 
@@ -205,23 +204,23 @@ pass_lists(Walk *walk, Relation parent, Piece *piece, Lack *lack)
 {
 	const IdemSlice *slice = walk->load->slice;
 	int64 step = slice->type == DATEOID ? USECS_PER_DAY : 1;
+	PartitionDesc partitions = RelationGetPartitionDesc(parent, true);
+	Oid others = get_default_oid_from_partdesc(partitions);
 
 	for (;;)
 	{
 		IdemRange part = {piece->range.first, piece->range.first + (step - 1)};
-		PartitionDesc partitions;
 		int n;
 
 		if (has_positions(slice))
 			piece->value = idem_slice_datum(slice, part.first);
-		n = idem_partition_list_search(parent, piece->value);
-		partitions = RelationGetPartitionDesc(parent, true);
-		if (n < 0 && !OidIsValid(default_partition(parent)))
+		n = idem_partition_list_search(parent, partitions, piece->value);
+		if (n < 0 && !OidIsValid(others))
 		{
 			*lack = (Lack){true, part, partitions->nparts > 0 ? partitions->oids[partitions->nparts - 1] : InvalidOid};
 			return true;
 		}
-		descend(walk, n >= 0 ? partitions->oids[n] : default_partition(parent), part, piece->value);
+		descend(walk, n >= 0 ? partitions->oids[n] : others, part, piece->value);
 		if (part.last >= piece->range.last)
 			return false;
 		piece->range.first = part.last + 1;

@@ -21,7 +21,7 @@ typedef struct IdemSpan
 extern void idem_partitions_ensure(IdemLoad *load);
 extern bool idem_partitioned_by_slice(const IdemLoad *load, Relation parent);
 extern IdemSpan idem_partition_span(const IdemSlice *slice, Relation parent, int64 point);
-extern int idem_partition_list_search(Relation parent, Datum value);
+extern int idem_partition_list_search(Relation parent, PartitionDesc partitions, Datum value);
 
 /* partition_width.c */
 extern IdemRange idem_partition_domain(const IdemSlice *slice);

@@ -120,6 +120,7 @@ swap_slice(IdemLoad *load)
 	{
 		idem_swap_build_indexes(&swap);
 		idem_swap_analyze(&swap);
+		idem_swap_check_again(&swap);
 		idem_swap_exchange(&swap);
 		load->deleted = stored;
 		load->unchanged = load->read - load->inserted;

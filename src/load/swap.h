@@ -28,6 +28,7 @@ extern ErrorData *idem_swap_try(IdemSwap *swap, void (*step)(IdemSwap *swap, voi
 /* swap_target.c */
 extern void idem_swap_check_partitioned(const IdemLoad *load);
 extern Relation idem_swap_open_leaf(IdemLoad *load);
+extern void idem_swap_check_again(const IdemSwap *swap);
 extern void idem_swap_check_columns(const IdemLoad *load);
 
 /* swap_fill.c */

@@ -16,6 +16,7 @@
 #include "rewrite/rewriteHandler.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
 
@@ -70,6 +71,16 @@ check_table(Relation rel)
 	if (rel->rd_rel->relrowsecurity)
 		refuse(rel, "its row security would not apply");
 	check_triggers(rel);
+}
+
+/* Our locks keep out neither the source's own DDL nor a new publication of all tables. */
+void
+idem_swap_check_again(const IdemSwap *swap)
+{
+	AcceptInvalidationMessages();
+	check_table(swap->load->target);
+	if (swap->leaf != swap->load->target)
+		check_table(swap->leaf);
 }
 
 /* Does an expression draw from a sequence? */
@@ -130,8 +141,8 @@ idem_swap_check_partitioned(const IdemLoad *load)
 static Oid
 find_list(Relation parent, Datum value, bool *alone)
 {
-	int n = idem_partition_list_search(parent, value);
 	PartitionDesc partitions = RelationGetPartitionDesc(parent, true);
+	int n = idem_partition_list_search(parent, partitions, value);
 	int values = 0;
 
 	if (n < 0)
@@ -169,6 +180,13 @@ find_child(const IdemLoad *load, Relation parent, bool *exact)
 	else
 		return InvalidOid;
 	span = idem_partition_span(slice, parent, range.first);
+
+	/* Dates and times go on to infinity, but nothing lies beyond the greatest integer. */
+	if (idem_is_integer_type(slice->type))
+	{
+		span.range.first = Max(span.range.first, idem_partition_domain(slice).first);
+		span.range.last = Min(span.range.last, idem_partition_domain(slice).last);
+	}
 	*exact = span.range.first == range.first && span.range.last == range.last;
 	return span.range.last >= range.last ? span.partition : InvalidOid;
 }
