@@ -30,6 +30,7 @@
 #include "load/slice.h"
 #include "load/swap.h"
 
+#define INSERT_OPTIONS (TABLE_INSERT_FROZEN | TABLE_INSERT_SKIP_FSM)
 #define BATCH_ROWS 1000
 #define BATCH_BYTES ((Size) 256 * 1024)
 
@@ -44,7 +45,8 @@ typedef struct Fill
 
 	Relation side;
 	CommandId command;
-	BulkInsertState bulk;
+	uint64 stored_bytes;
+	BulkInsertState ring; /* NULL while the table is small */
 	TupleDesc batch_desc;
 	TupleTableSlot *batch[BATCH_ROWS];
 	int count;
@@ -79,7 +81,6 @@ begin_fill(IdemSwap *swap)
 
 	fill->side = table_open(swap->side, AccessExclusiveLock);
 	fill->command = GetCurrentCommandId(true);
-	fill->bulk = GetBulkInsertState();
 	fill->batch_desc = CreateTupleDescCopy(RelationGetDescr(fill->side));
 	return fill;
 }
@@ -88,8 +89,22 @@ begin_fill(IdemSwap *swap)
 static void
 flush(Fill *fill)
 {
+	/*
+	 * A ring of buffers spares the cache, but flushes the WAL at every lap and
+	 * has each index build read the pages back.  Like a scan, we take one only
+	 * beyond a quarter of the cache.
+	 */
+	fill->stored_bytes += fill->bytes;
+	if (fill->ring == NULL && fill->stored_bytes / BLCKSZ > (uint64) NBuffers / 4)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(fill->load->context);
+
+		fill->ring = GetBulkInsertState();
+		MemoryContextSwitchTo(caller);
+	}
+
 	if (fill->count > 0)
-		table_multi_insert(fill->side, fill->batch, fill->count, fill->command, TABLE_INSERT_FROZEN | TABLE_INSERT_SKIP_FSM, fill->bulk);
+		table_multi_insert(fill->side, fill->batch, fill->count, fill->command, INSERT_OPTIONS, fill->ring);
 	fill->load->inserted += fill->count;
 	for (int i = 0; i < fill->count; i++)
 		ExecClearTuple(fill->batch[i]);
@@ -102,8 +117,9 @@ static void
 end_fill(Fill *fill)
 {
 	flush(fill);
-	FreeBulkInsertState(fill->bulk);
-	table_finish_bulk_insert(fill->side, TABLE_INSERT_FROZEN | TABLE_INSERT_SKIP_FSM);
+	if (fill->ring != NULL)
+		FreeBulkInsertState(fill->ring);
+	table_finish_bulk_insert(fill->side, INSERT_OPTIONS);
 	table_close(fill->side, NoLock);
 	idem_former_destroy(fill->former);
 	CommandCounterIncrement();

@@ -4,7 +4,7 @@ use warnings;
 use IdemTest;
 use Test::More;
 
-my $node = start_node('main', settings => { wal_level => 'minimal', max_wal_senders => 0 });
+my $node = start_node('main', settings => { wal_level => 'minimal', max_wal_senders => 0, shared_buffers => '2MB' });
 my $place = $node->basedir . '/elsewhere';
 mkdir $place or BAIL_OUT("could not make $place: $!");
 
@@ -72,5 +72,9 @@ WHERE (relname ~ '^(rates|loose)' OR relkind = 't') AND reltablespace = (SELECT 
 SQL
 is(query($node, 'INSERT INTO loose VALUES (1); SET enable_seqscan = off; SELECT count(*) FROM loose WHERE id > 0'),
 	'1', 'an unlogged table is empty and usable');
+
+# Beyond a quarter of shared_buffers, rows go through a ring of buffers.
+query($node, q{SELECT idem.swap_table('rates', $$ SELECT id, 8 AS round, repeat('x', 200) AS note FROM generate_series(1, 12000) id $$)});
+is(after_crash(), '8|12000|2400000', 'a swap that is larger than the cache');
 
 done_testing();
