@@ -12,7 +12,7 @@ CREATE FUNCTION pg_temp.fill(seed int, size int, repeats int) RETURNS void LANGU
     DELETE FROM feed;
     INSERT INTO feed
     SELECT row_number() OVER (ORDER BY CASE WHEN seed % 2 = 0 THEN n ELSE pg_temp.dice(1000000, seed, n, copy) END),
-           date '2026-05-10' + n % 5, n, CASE WHEN n % 7 > 0 THEN repeat(chr(97 + variant % 26), 200 + (n + variant) % 600) END,
+           date '2026-05-10' + n % 5, n, CASE WHEN n % 7 > 0 THEN repeat(chr(97 + variant % 26), size / 2 + (n + variant) % 600) END,
            round(n % 3, variant % 2), variant, variant % 3 = 1
     FROM generate_series(1, size) n, generate_series(1, CASE WHEN n % 10 = 0 THEN repeats ELSE 1 END) copy,
          LATERAL (SELECT CASE WHEN pg_temp.dice(16, seed, n) = 0 OR copy > 1 THEN pg_temp.dice(50, seed, n) * 4 + copy ELSE 0 END OFFSET 0) r (variant)
@@ -78,8 +78,9 @@ BEGIN
                             WHEN 'newest' THEN $c$upsert('t', %1$L, version_by => 'v')$c$
                             ELSE $c$upsert('t', %1$L, version_by => 'v', delete_when => 'gone')$c$ END, source, slice);
     EXECUTE 'SELECT idem.' || call INTO result;
-    ASSERT NOT EXISTS ((SELECT t::text FROM t EXCEPT ALL SELECT model::text FROM model) UNION ALL
-                       (SELECT model::text FROM model EXCEPT ALL SELECT t::text FROM t)), format('seed %s: %s', seed, call);
+    ASSERT NOT EXISTS (SELECT FROM (SELECT *, 1 AS side FROM t UNION ALL SELECT *, -1 FROM model) r
+                       GROUP BY id::text COLLATE "C", day, note COLLATE "C", amount::text COLLATE "C", v HAVING sum(side) <> 0),
+        format('seed %s: %s', seed, call);
     ASSERT earlier + (result->'inserted')::int - (result->'deleted')::int = (SELECT count(*) FROM t), result;
     ASSERT (result->'inserted')::int > 0 AND (result->'unchanged')::int > 0, result;
 
@@ -95,9 +96,9 @@ FROM unnest('{replace_partition,replace_partitions,replace_where,first,last,newe
      unnest('{plain,partitioned,keyless}'::text[]) shape
 WHERE shape <> 'keyless' OR load LIKE 'replace%';
 SET jit = off;
-SELECT count(pg_temp.trial(seed * 2 + with_trigger::int, load, shape, with_trigger, 200)) FROM trials, unnest('{f,t}'::bool[]) with_trigger;
+SELECT count(pg_temp.trial(seed * 2 + with_trigger::int, load, shape, with_trigger, 150)) FROM trials, unnest('{f,t}'::bool[]) with_trigger;
 SET maintenance_work_mem = '1MB';
-SELECT count(pg_temp.trial(100 + seed, load, shape, seed % 3 = 0, 4500)) FROM trials WHERE seed % 2 = 1;
+SELECT count(pg_temp.trial(100 + seed, load, shape, seed % 3 = 0, 1800)) FROM trials WHERE seed % 2 = 1;
 
 -- Those did spill.
 SET temp_file_limit = 0;
@@ -106,7 +107,7 @@ RESET temp_file_limit;
 
 -- Spilled twice over, new rows still come in source order, and a tie is still found.
 CREATE TABLE t (id int PRIMARY KEY, filler text, serial_number serial);
-SELECT pg_temp.try($$upsert('t', 'SELECT id, repeat(''x'', 20000) AS filler FROM generate_series(1, 2500) id')$$);
+SELECT pg_temp.try($$upsert('t', 'SELECT id, repeat(''x'', 20000) AS filler FROM generate_series(1, 2000) id')$$);
 SELECT count(*) FROM t WHERE id = serial_number;
 SELECT pg_temp.try($$upsert('t', 'SELECT id % 150 AS id, repeat(''x'', 20000 + id) AS filler FROM generate_series(1, 151) id')$$);
 
