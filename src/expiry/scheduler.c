@@ -50,6 +50,15 @@ typedef struct Database
 } Database;
 
 static List *databases = NIL;
+static BackgroundWorkerHandle *running_worker = NULL;
+
+/* At the launcher's exit.  The next launcher would not know of this worker, and so never end it. */
+static void
+end_running_worker(int code, Datum arg)
+{
+	if (running_worker != NULL)
+		TerminateBackgroundWorker(running_worker);
+}
 
 /* Sleeps until the latch is set or the time has come, and answers signals. */
 static void
@@ -237,6 +246,7 @@ run_worker(dsm_segment *segment)
 	if (!RegisterDynamicBackgroundWorker(&worker, &handle))
 		return false;
 
+	running_worker = handle;
 	while (GetBackgroundWorkerPid(handle, &pid) != BGWH_STOPPED)
 	{
 		/* A trigger can catch the worker's own cancel, but not this. */
@@ -247,6 +257,7 @@ run_worker(dsm_segment *segment)
 		}
 		nap_until(deadline);
 	}
+	running_worker = NULL;
 	pfree(handle);
 	return true;
 }
@@ -320,6 +331,7 @@ idem_launcher_main(Datum arg)
 	/* With code 0, the postmaster forgets this launcher. */
 	if (!idem_launcher_take_office())
 		proc_exit(0);
+	before_shmem_exit(end_running_worker, 0);
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
 	pgstat_report_appname("idem launcher");
 

@@ -36,6 +36,10 @@ ok(wait_for($node, q{SELECT last_error LIKE '%terminated%' FROM idem.expiry WHER
 	'the launcher ends a worker that will not leave');
 ok(wait_for($node, 'SELECT count(*) FROM healthy', '0'), 'and other tables get their turn');
 
+my $worker = wait_until('a worker in the trigger', sub { query($node, "SELECT pid $sleeper") });
+query($node, q{SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'idem launcher'});
+ok(wait_for($node, "SELECT count(*) FROM pg_stat_activity WHERE pid = $worker", '0'), 'no worker outlives its launcher');
+
 wait_for($node, "SELECT count(*) $sleeper", '1');
 $node->stop('smart');
 like(read_file($node->logfile), qr/database system is shut down/, 'a worker in a batch does not hold up shutdown');
