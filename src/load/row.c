@@ -8,7 +8,6 @@
  */
 #include "postgres.h"
 
-#include "access/tupmacs.h"
 #include "common/hashfn.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -185,14 +184,17 @@ make_datum(const IdemRowField *field, const char *bytes, uint32 length)
 
 	if (field->by_value)
 	{
-		union
-		{
-			Datum aligned;
-			char bytes[sizeof(Datum)];
-		} value = {0};
+		int32 as_int32;
+		int16 as_int16;
+		Datum value;
 
-		memcpy(value.bytes, bytes, length);
-		return fetch_att(value.bytes, true, field->length);
+		if (length == sizeof(Datum))
+			return *(Datum *) memcpy(&value, bytes, sizeof(Datum));
+		if (length == sizeof(int32))
+			return Int32GetDatum(*(int32 *) memcpy(&as_int32, bytes, sizeof(int32)));
+		if (length == sizeof(int16))
+			return Int16GetDatum(*(int16 *) memcpy(&as_int16, bytes, sizeof(int16)));
+		return CharGetDatum(*bytes);
 	}
 
 	copy = palloc(header + length);
