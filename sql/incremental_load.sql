@@ -150,6 +150,18 @@ CALL try('pg_lsn', '{0/1,0/2,1/0}', NULL);
 CALL try('uuid', '{00000000-0000-7000-8000-000000000001,00000000-0000-7000-8000-000000000002}', NULL);
 CALL try('int[]', '{"{1,2}","{1,3}"}', NULL);
 
+-- Notes that their type no longer reads are dropped, and the source is read once more.
+CREATE TYPE stamp AS (size size);
+CREATE TABLE stamped (id int PRIMARY KEY, c stamp);
+CREATE TABLE stamped_copy (LIKE stamped INCLUDING INDEXES);
+INSERT INTO stamped VALUES (1, '(small)'), (2, '(medium)');
+CALL load('stamped_copy', 'stamped', 'c');
+ALTER TYPE size RENAME VALUE 'medium' TO 'middling';
+CALL load('stamped_copy', 'stamped', 'c');
+ALTER TYPE stamp ADD ATTRIBUTE n int;
+CALL load('stamped_copy', 'stamped', 'c');
+CALL load('stamped_copy', 'stamped', 'c');
+
 -- Bad arguments, refused also while the target is empty.
 CREATE TABLE kinds (id int PRIMARY KEY, day date, at timestamp, name text, doc json);
 CREATE FUNCTION refusal(cursor_by text, lookback text = NULL, source text = 'kinds') RETURNS text LANGUAGE plpgsql AS $$

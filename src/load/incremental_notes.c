@@ -21,6 +21,7 @@
 #include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -125,7 +126,55 @@ fix_text_forms(void)
 	return guc_level;
 }
 
-/* Reads the stored notes.  Their cursors are parsed as the caller, since a type's input can run a user's code. */
+/* Parses the notes' cursors, as the caller, since a type's input can run a user's code. */
+static void
+parse_cursors(IdemNotes *notes, char **cursors)
+{
+	int guc_level = fix_text_forms();
+	Oid input;
+	Oid input_param;
+
+	getTypeInputInfo(notes->cursor->type, &input, &input_param);
+	for (int i = 0; i < notes->count; i++)
+		notes->list[i].cursor = OidInputFunctionCall(input, cursors[i], input_param, -1);
+	AtEOXact_GUC(true, guc_level);
+}
+
+/* Likewise, but drops the notes if their type has changed under them, as by a renamed enum label or a new attribute. */
+static void
+parse_cursors_or_drop(IdemNotes *notes, char **cursors)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		parse_cursors(notes, cursors);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		ErrorData *error;
+
+		MemoryContextSwitchTo(context);
+		error = CopyErrorData();
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		MemoryContextSwitchTo(context);
+		CurrentResourceOwner = owner;
+		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+			ReThrowError(error);
+		notes->count = 0;
+		notes->changed = true;
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+}
+
+/* Reads the stored notes. */
 static void
 fetch(IdemNotes *notes)
 {
@@ -135,9 +184,6 @@ fetch(IdemNotes *notes)
 	int count = 0;
 	IdemScope scope;
 	uint64 rows;
-	Oid input;
-	Oid input_param;
-	int guc_level;
 
 	idem_internal_begin(&scope);
 	rows = idem_query_run(&fetch_notes, args, NULL);
@@ -153,13 +199,9 @@ fetch(IdemNotes *notes)
 	}
 	idem_internal_end(&scope);
 
-	getTypeInputInfo(notes->cursor->type, &input, &input_param);
-	guc_level = fix_text_forms();
-	for (int i = 0; i < count; i++)
-		notes->list[i].cursor = OidInputFunctionCall(input, cursors[i], input_param, -1);
-	AtEOXact_GUC(true, guc_level);
 	notes->count = count;
 	notes->stored = rows > 0;
+	parse_cursors_or_drop(notes, cursors);
 }
 
 /* Deletes notes, also those too new for our snapshot.  No load of their target is running. */
