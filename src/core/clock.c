@@ -17,6 +17,13 @@
 /* Small enough that the present, plus or minus this, is a valid timestamp. */
 #define MAX_YEARS 5000
 
+/* The least that a duration can come to, since months differ: '1 month -29 days' is negative in February. */
+static int64
+shortest_usecs(const Interval *duration)
+{
+	return ((int64) duration->month * (duration->month > 0 ? 28 : 31) + duration->day) * USECS_PER_DAY + duration->time;
+}
+
 /* Refuses an interval that cannot serve as a duration. */
 void
 idem_check_duration(const char *name, const Interval *duration, bool allow_zero)
@@ -27,9 +34,9 @@ idem_check_duration(const char *name, const Interval *duration, bool allow_zero)
 
 	if (size > MAX_YEARS * DAYS_PER_YEAR)
 		rule = "must be at most " CppAsString2(MAX_YEARS) " years";
-	else if (!allow_zero && idem_duration_usecs(duration) <= 0)
+	else if (!allow_zero && shortest_usecs(duration) <= 0)
 		rule = "must be greater than zero";
-	else if (idem_duration_usecs(duration) < 0)
+	else if (shortest_usecs(duration) < 0)
 		rule = "must not be negative";
 
 	if (rule != NULL)

@@ -180,9 +180,6 @@ extern void idem_key_sql_open(IdemKeyTable *table);
 extern void idem_key_acquire(IdemKeyTable *table, const IdemKeyClaim *claim, IdemKeyAnswer *answer);
 extern void idem_key_amend(IdemKeyTable *table, const IdemKeyChange *change);
 
-/* token.c */
-extern int64 idem_key_next_token(int64 previous);
-
 /* fingerprint.c */
 extern pg_uuid_t *idem_fingerprint_request(Jsonb *request);
 

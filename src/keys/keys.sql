@@ -1,11 +1,4 @@
 
--- See token.c.  The second sequence is left out of dumps, so that it counts from 1 after a restore.
-CREATE SEQUENCE idem._key_token;
-CREATE SEQUENCE idem._key_token_catch_ups;
-SELECT pg_extension_config_dump('idem._key_token', '');
-COMMENT ON SEQUENCE idem._key_token IS 'internal: the tokens that claim hands out';
-COMMENT ON SEQUENCE idem._key_token_catch_ups IS 'internal: counts the times that tokens were checked against the clock';
-
 CREATE FUNCTION idem.create_key_table(name text, ttl interval DEFAULT '24 hours') RETURNS regclass
     AS 'MODULE_PATHNAME', 'idem_create_key_table' LANGUAGE c;
 COMMENT ON FUNCTION idem.create_key_table IS

@@ -11,6 +11,7 @@
 #include "core/clock.h"
 #include "core/compat.h"
 #include "core/errors.h"
+#include "core/token.h"
 #include "keys/keys.h"
 
 /* Writes that come to nothing, with no change to the row that would explain it, before we give up. */
@@ -158,7 +159,7 @@ winning_row(const IdemKeyTable *table, const IdemKeyClaim *claim, const Round *r
 		set_leased(&row, claim->lease, round->now);
 	}
 	if (claim->wants_token)
-		row.token = idem_key_next_token(round->found ? round->row.token : KEY_NO_TOKEN);
+		row.token = idem_next_token(round->found ? round->row.token : KEY_NO_TOKEN);
 	return row;
 }
 

@@ -76,16 +76,12 @@ CREATE TABLE idem._side_attempts (
     PRIMARY KEY (pipeline, partition_key, attempt, token)
 );
 
-CREATE SEQUENCE idem._attempt_tokens;
-
 COMMENT ON TABLE idem._pipelines IS 'internal: pipeline definitions';
 COMMENT ON TABLE idem._entries IS 'internal: the committed state of each partition key';
 COMMENT ON TABLE idem._history IS 'internal: attempts that an entry accounts for';
 COMMENT ON TABLE idem._side_attempts IS 'internal: attempts written outside their transaction, not yet in an entry';
-COMMENT ON SEQUENCE idem._attempt_tokens IS 'internal: numbers attempts';
 
 SELECT pg_extension_config_dump('idem._pipelines', '');
 SELECT pg_extension_config_dump('idem._entries', '');
 SELECT pg_extension_config_dump('idem._history', '');
 SELECT pg_extension_config_dump('idem._side_attempts', '');
-SELECT pg_extension_config_dump('idem._attempt_tokens', '');

@@ -14,6 +14,7 @@
 #include "core/clock.h"
 #include "core/compat.h"
 #include "core/errors.h"
+#include "core/token.h"
 #include "ledger/ledger.h"
 
 /* Has the key a row or a side attempt? */
@@ -151,7 +152,7 @@ idem_entry_start(IdemEntry *entry, const char *version, TimestampTz now, IdemAtt
 	entry->failures = failures;
 	entry->version = version;
 	entry->started_at = now;
-	entry->token = idem_store_next_token();
+	entry->token = idem_next_token(0);
 
 	*attempt = (IdemAttempt){
 		.token = entry->token,

@@ -14,7 +14,6 @@
 #include "access/xact.h"
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
-#include "commands/sequence.h"
 #include "nodes/execnodes.h"
 #include "utils/builtins.h"
 #include "utils/datum.h"
@@ -274,11 +273,4 @@ idem_store_delete(IdemTable table, ItemPointer tid)
 	CatalogTupleDelete(rel, tid);
 	table_close(rel, NoLock);
 	CommandCounterIncrement();
-}
-
-/* A number that no attempt has had. */
-int64
-idem_store_next_token(void)
-{
-	return nextval_internal(find_relation("_attempt_tokens"), false);
 }

@@ -139,6 +139,5 @@ extern void idem_stored_unpack(IdemTable table, HeapTuple tuple, IdemStoredRow *
 
 extern void idem_store_write(IdemTable table, IdemStoredRow *row);
 extern void idem_store_delete(IdemTable table, ItemPointer tid);
-extern int64 idem_store_next_token(void);
 
 #endif

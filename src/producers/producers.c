@@ -22,6 +22,7 @@
 #include "core/errors.h"
 #include "core/lock.h"
 #include "core/query.h"
+#include "core/token.h"
 
 PG_FUNCTION_INFO_V1(idem_open_producer);
 PG_FUNCTION_INFO_V1(idem_accept);
@@ -139,17 +140,17 @@ idem_open_producer(PG_FUNCTION_ARGS)
 	/* The sequence is behind if the rows were copied without it, as by logical replication. */
 	static IdemQuery open = {
 		"INSERT INTO idem._producers AS p (producer, owner, epoch, opened_at)"
-		" VALUES ($1, coalesce($2, $3), nextval('idem._producer_epochs'), clock_timestamp())"
+		" VALUES ($1, coalesce($2, $3), $4, clock_timestamp())"
 		" ON CONFLICT (producer) DO UPDATE"
 		" SET owner = coalesce($2, p.owner::oid), epoch = greatest(excluded.epoch, p.epoch + 1),"
 		"     opened_at = excluded.opened_at"
 		" RETURNING epoch",
-		3,
-		{TEXTOID, OIDOID, OIDOID}};
+		4,
+		{TEXTOID, OIDOID, OIDOID, INT8OID}};
 	text *producer = idem_key_arg(fcinfo, 0, "producer", IDEM_MAX_NAME_BYTES);
 	Oid owner = owner_arg(fcinfo, 1);
-	Datum values[] = {PointerGetDatum(producer), ObjectIdGetDatum(owner), ObjectIdGetDatum(GetUserId())};
-	bool nulls[] = {false, !OidIsValid(owner), false};
+	Datum values[] = {PointerGetDatum(producer), ObjectIdGetDatum(owner), ObjectIdGetDatum(GetUserId()), 0};
+	bool nulls[] = {false, !OidIsValid(owner), false, false};
 	IdemScope scope;
 	bool isnull;
 	int64 epoch;
@@ -157,6 +158,7 @@ idem_open_producer(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("idem.open_producer()");
 	begin_work(&scope);
 	take_producer(producer, scope.caller);
+	values[3] = Int64GetDatum(idem_next_token(0));
 	idem_query_run(&open, values, nulls);
 	epoch = DatumGetInt64(idem_query_value(0, 1, &isnull));
 	idem_internal_end(&scope);

@@ -1,7 +1,4 @@
 
--- Epochs come from one sequence, so that neither a rollback nor drop_producer frees one for reuse.
-CREATE SEQUENCE idem._producer_epochs;
-
 CREATE TABLE idem._producers (
     producer  text COLLATE "C" PRIMARY KEY,
     owner     idem._role_ref NOT NULL,
@@ -19,7 +16,6 @@ CREATE TABLE idem._producer_streams (
     PRIMARY KEY (producer, stream)
 ) WITH (fillfactor = 70);
 
-SELECT pg_extension_config_dump('idem._producer_epochs', '');
 SELECT pg_extension_config_dump('idem._producers', '');
 SELECT pg_extension_config_dump('idem._producer_streams', '');
 
@@ -40,7 +36,6 @@ WHERE pg_has_role(p.owner::oid, 'USAGE') OR pg_has_role('pg_monitor', 'USAGE');
 
 GRANT SELECT ON idem.producers TO PUBLIC;
 
-COMMENT ON SEQUENCE idem._producer_epochs IS 'internal: the epochs of all producers';
 COMMENT ON TABLE idem._producers IS 'internal: each producer''s owner and current epoch';
 COMMENT ON TABLE idem._producer_streams IS 'internal: where each stream started, and how far it has come';
 COMMENT ON FUNCTION idem.open_producer IS 'start a new epoch of a producer, which fences all older ones';

@@ -77,7 +77,7 @@ query($node, 'CREATE EXTENSION idem', 'restored');
 check_keys('after DROP and CREATE EXTENSION', $token, $node, 'restored');
 
 # Nor does one on a machine whose clock is behind, which a sequence far ahead stands for.
-query($node, q{SELECT setval('idem._key_token', 4000000000000000); CREATE DATABASE behind}, 'restored');
+query($node, q{SELECT setval('idem._tokens', 4000000000000000); CREATE DATABASE behind}, 'restored');
 $node->command_ok([ 'pg_dump', '-Fc', '-f', $dump, 'restored' ], 'pg_dump, ahead of the clock');
 $token = query($node, q{SELECT max(token) FROM generate_series(1, 1000) g, idem.claim('lasting', g::text)}, 'restored');
 $node->command_ok([ 'pg_restore', '-d', 'behind', $dump ], 'pg_restore, behind the dump');
@@ -88,7 +88,7 @@ cmp_ok(new_token($node, 'behind') - $token, '<', 10, '... and they leap only onc
 # A connection notices a sequence that was set back under it.
 my ($earlier, undef, $later) = split /\n/, query($node, <<'SQL');
 SELECT token FROM idem.claim('lasting', 'earlier');
-SELECT setval('idem._key_token', 5);
+SELECT setval('idem._tokens', 5);
 SELECT token FROM idem.claim('lasting', 'later');
 SQL
 cmp_ok($later, '>', $earlier, 'tokens after a restore of data alone');

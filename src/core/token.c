@@ -1,10 +1,10 @@
 /*
  * token.c
- *		The tokens that claim hands out.
+ *		The numbers that fence: tokens of keys and runs, and producers' epochs.
  *
  * A sequence alone would repeat them after it has lost its latest values: to a
  * restore, to recovery to an earlier time, or to a standby that lagged.  After
- * each of those all connections are new.  So a connection's first claim moves
+ * each of those all connections are new.  So a connection's first draw moves
  * the sequence up to the clock, counted in microseconds, and no server hands
  * out a token a microsecond.  The sequence never moves down, so a wrong clock
  * does no harm by itself.
@@ -19,7 +19,7 @@
 
 #include "core/lock.h"
 #include "core/scope.h"
-#include "keys/keys.h"
+#include "core/token.h"
 
 /* More tokens than a database hands out after its last dump, and far fewer than a double can count. */
 #define LEAP INT64CONST(1000000000000)
@@ -41,7 +41,7 @@ find_sequence(const char *name)
 static int64
 catch_up(Oid sequence)
 {
-	bool first_since_install = nextval_internal(find_sequence("_key_token_catch_ups"), false) == 1;
+	bool first_since_install = nextval_internal(find_sequence("_token_catch_ups"), false) == 1;
 	int64 now = GetCurrentTimestamp() + USECS_FROM_1970;
 	int64 token = nextval_internal(sequence, false);
 	IdemScope scope;
@@ -60,17 +60,13 @@ catch_up(Oid sequence)
 	return token;
 }
 
-/*
- * Draws a token for a key whose last one was "previous".  A row that came from
- * another database may be ahead of this one's sequence, and a key's tokens must
- * rise even then.
- */
+/* Draws a token.  A row that came from another database may be ahead of this one's sequence, hence "previous". */
 int64
-idem_key_next_token(int64 previous)
+idem_next_token(int64 previous)
 {
 	static int64 last_drawn = PG_INT64_MAX;
-	Oid sequence = find_sequence("_key_token");
-	LOCKTAG tag = idem_lock_tag(IDEM_LOCK_KEY, sequence, 0);
+	Oid sequence = find_sequence("_tokens");
+	LOCKTAG tag = idem_lock_tag(IDEM_LOCK_TOKEN, sequence, 0);
 	int64 token;
 
 	/* Held only while drawing.  Without it, catch_up could set the sequence below a value just drawn. */

@@ -1,0 +1,11 @@
+/*
+ * token.h
+ *		The numbers that fence: tokens of keys and runs, and producers' epochs.
+ */
+#ifndef IDEM_TOKEN_H
+#define IDEM_TOKEN_H
+
+/* Greater than any before it, and than "previous": the last one of the same key, or 0. */
+extern int64 idem_next_token(int64 previous);
+
+#endif
