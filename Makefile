@@ -18,7 +18,8 @@ PG_CPPFLAGS = -I$(srcdir)/src
 
 DATA = $(call sources,src/upgrade/*.sql)
 DATA_built := idem--$(VERSION).sql
-DECLARATIONS = $(foreach feature,$(FEATURES),$(call sources,src/$(feature)/*.sql))
+DECLARATIONS = $(foreach feature,$(FEATURES),$(call sources,src/$(feature)/*.sql)) \
+	src/privileges.sql
 
 REGRESS ?= $(basename $(notdir $(call sources,sql/*.sql)))
 REGRESS_OPTS = --load-extension=idem

@@ -131,6 +131,20 @@ for my $view (split /\n/, $admin->query(q{SELECT viewname FROM pg_views WHERE sc
 		"idem.$view shows a stranger nothing, not even through a cheap function");
 }
 
+query($node, 'CREATE DATABASE generous');
+is( query($node, <<'SQL', 'generous'), "0\nf\n0", 'default privileges do not reach internal objects');
+ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO regress_stranger, PUBLIC;
+ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO regress_stranger;
+ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO regress_stranger;
+ALTER DEFAULT PRIVILEGES REVOKE ALL ON FUNCTIONS FROM PUBLIC;
+CREATE EXTENSION idem;
+GRANT USAGE ON SCHEMA idem TO regress_stranger;
+SET ROLE regress_stranger;
+SELECT count(*) FROM pg_class WHERE relnamespace = 'idem'::regnamespace AND relname ~ '^_' AND has_table_privilege(oid, 'SELECT, UPDATE');
+SELECT has_function_privilege('idem._prune_history'::regproc, 'EXECUTE');
+SELECT count(*) FROM idem.expiry, idem.status;
+SQL
+
 query($node, 'CREATE SCHEMA idem AUTHORIZATION regress_stranger');
 is(sqlstate($node, 'CREATE EXTENSION idem'), '42501', 'installing refuses the schema of an ordinary role');
 query($node, 'DROP SCHEMA idem; GRANT CREATE ON DATABASE postgres TO regress_stranger');
