@@ -73,7 +73,7 @@ SELECT idem.once('keys', 'imported');
 -- Bad arguments.
 SELECT pg_temp.try(format('SELECT idem.create_key_table(%s)', arguments))
 FROM unnest(ARRAY['NULL', $$''$$, $$'a b'$$, $$'a.'$$, $$'""'$$, $$'"a'$$, $$'a.b.c.d'$$, $$'t (x int); --'$$, $$'nowhere.t'$$,
-                  $$'t', '0'$$, $$'t', '-1 hour'$$, $$'t', '100000 years'$$]) arguments;
+                  $$'t', '0'$$, $$'t', '-1 hour'$$, $$'t', '1 month -29 days'$$, $$'t', '100000 years'$$]) arguments;
 SELECT to_regclass('t');
 
 -- Tables that are not key tables.

@@ -83,6 +83,26 @@ idem_text_list_arg(FunctionCallInfo fcinfo, int n, const char *name)
 	return values;
 }
 
+/* The role that is to own an object, named as stored or as an identifier.  The caller must have its rights. */
+Oid
+idem_owner_arg(FunctionCallInfo fcinfo, int n, const char *object)
+{
+	char *name = idem_optional_text_arg(fcinfo, n);
+	Oid owner;
+
+	if (name == NULL)
+		return InvalidOid;
+
+	owner = strlen(name) < NAMEDATALEN ? get_role_oid(name, true) : InvalidOid;
+	if (!OidIsValid(owner))
+		owner = get_role_oid(idem_parse_identifier("owner", name), false);
+	if (!has_privs_of_role(GetUserId(), owner))
+		ereport(ERROR,
+				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				 errmsg("must be a member of role \"%s\" to give it a %s", GetUserNameFromId(owner, false), object)));
+	return owner;
+}
+
 /* Refuses an empty or oversized text before detoasting it.  The result may have a short header. */
 text *
 idem_check_key(Datum value, const char *name, Size max_bytes)

@@ -18,10 +18,11 @@ extern Datum idem_required_arg(FunctionCallInfo fcinfo, int n, const char *name)
 extern char *idem_text_arg(FunctionCallInfo fcinfo, int n, const char *name);
 extern text *idem_key_arg(FunctionCallInfo fcinfo, int n, const char *name, Size max_bytes);
 
-/* These give NULL, or NIL, for a NULL. */
+/* These give NULL, NIL or InvalidOid for a NULL. */
 extern char *idem_optional_text_arg(FunctionCallInfo fcinfo, int n);
 extern Jsonb *idem_optional_jsonb_arg(FunctionCallInfo fcinfo, int n);
 extern List *idem_text_list_arg(FunctionCallInfo fcinfo, int n, const char *name);
+extern Oid idem_owner_arg(FunctionCallInfo fcinfo, int n, const char *object);
 
 extern text *idem_check_key(Datum value, const char *name, Size max_bytes);
 extern void idem_check_size(const char *name, Size bytes, Size max_bytes);

@@ -22,6 +22,7 @@
 #include "core/relation.h"
 #include "core/scope.h"
 #include "core/settings.h"
+#include "core/subtransaction.h"
 #include "expiry/delete.h"
 #include "expiry/sweep.h"
 
@@ -283,35 +284,29 @@ idem_sweep_record_failure(const IdemSweep *sweep, const char *message)
 	return idem_attempt(record_failure, &failure) == NULL && failure.is_new;
 }
 
+typedef struct Attempt
+{
+	IdemStep work;
+	void *arg;
+} Attempt;
+
+/* Does work in its transaction's memory.  There is no snapshot between transactions, and reading a stored text needs one. */
+static void
+work_with_snapshot(void *arg)
+{
+	const Attempt *attempt = arg;
+
+	MemoryContextSwitchTo(CurTransactionContext);
+	PushActiveSnapshot(GetTransactionSnapshot());
+	attempt->work(attempt->arg);
+	PopActiveSnapshot();
+}
+
 /* Does the work in a subtransaction, and returns its error, if any, in the caller's memory. */
 ErrorData *
 idem_attempt(void (*work)(void *), void *arg)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	PG_TRY();
-	{
-		/* There is none between transactions, and reading a stored text needs one. */
-		PushActiveSnapshot(GetTransactionSnapshot());
-		work(arg);
-		PopActiveSnapshot();
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return error;
+	return idem_try(work_with_snapshot, &(Attempt){work, arg});
 }
 
 /* The most rows for the next batch. */

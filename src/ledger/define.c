@@ -25,21 +25,6 @@
 PG_FUNCTION_INFO_V1(idem_define_pipeline);
 PG_FUNCTION_INFO_V1(idem_drop_pipeline);
 
-/* The role that "owner" names, as stored or as an identifier.  The caller must have its rights. */
-static Oid
-parse_owner(const char *name)
-{
-	Oid owner = strlen(name) < NAMEDATALEN ? get_role_oid(name, true) : InvalidOid;
-
-	if (!OidIsValid(owner))
-		owner = get_role_oid(idem_parse_identifier("owner", name), false);
-	if (!has_privs_of_role(GetUserId(), owner))
-		ereport(ERROR,
-				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				 errmsg("must be a member of role \"%s\" to give it a pipeline", GetUserNameFromId(owner, false))));
-	return owner;
-}
-
 /* Reads the arguments of define_pipeline.  The owner is invalid if none is named. */
 static IdemPipeline *
 definition_args(FunctionCallInfo fcinfo)
@@ -69,8 +54,7 @@ definition_args(FunctionCallInfo fcinfo)
 	pipeline->backoff_cap = idem_duration_arg(fcinfo, 6, "backoff_cap", true);
 	pipeline->recheck_after = PG_ARGISNULL(7) ? NULL : idem_duration_arg(fcinfo, 7, "recheck_after", true);
 	pipeline->refresh_after = PG_ARGISNULL(8) ? NULL : idem_duration_arg(fcinfo, 8, "refresh_after", true);
-	if (!PG_ARGISNULL(9))
-		pipeline->owner = parse_owner(idem_text_arg(fcinfo, 9, "owner"));
+	pipeline->owner = idem_owner_arg(fcinfo, 9, "pipeline");
 	return pipeline;
 }
 

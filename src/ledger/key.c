@@ -6,12 +6,12 @@
 
 #include "access/xact.h"
 #include "utils/builtins.h"
-#include "utils/resowner.h"
 #include "utils/timestamp.h"
 
 #include "core/args.h"
 #include "core/compat.h"
 #include "core/errors.h"
+#include "core/subtransaction.h"
 #include "ledger/ledger.h"
 
 PG_FUNCTION_INFO_V1(idem_finished_periods);
@@ -37,39 +37,33 @@ idem_key_parse(const IdemPipeline *pipeline, const char *spelling)
 	return key;
 }
 
+typedef struct Reading
+{
+	const IdemPipeline *pipeline;
+	const char *text;
+	IdemKey key;
+} Reading;
+
+/* idem_key_parse, as a step. */
+static void
+read_key(void *arg)
+{
+	Reading *reading = arg;
+
+	reading->key = idem_key_parse(reading->pipeline, reading->text);
+}
+
 /* Is this text the one spelling of a key of the pipeline?  If so, sets its period. */
 bool
 idem_key_fits(const IdemPipeline *pipeline, const char *text, IdemPeriod *period)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	volatile bool fits = false;
+	Reading reading = {pipeline, text};
+	ErrorData *error = idem_try(read_key, &reading);
 
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		IdemKey key = idem_key_parse(pipeline, text);
-
-		*period = key.period;
-		fits = strcmp(key.text, text) == 0;
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		ErrorData *error;
-
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
-			ReThrowError(error);
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return fits;
+	if (error != NULL && ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+		ReThrowError(error);
+	*period = reading.key.period;
+	return error == NULL && strcmp(reading.key.text, text) == 0;
 }
 
 /* The key of the period that contains an instant. */

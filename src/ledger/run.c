@@ -18,6 +18,7 @@
 #include "core/compat.h"
 #include "core/errors.h"
 #include "core/run_context.h"
+#include "core/subtransaction.h"
 #include "core/summary.h"
 #include "core/zone.h"
 #include "ledger/ledger.h"
@@ -144,11 +145,21 @@ store_outcome(IdemEntry *entry, IdemAttempt *attempt)
 		idem_side_settle(attempt->pipeline, attempt->key);
 }
 
-/* Does the work, and records that it is done. */
-static void
-work_and_record(const IdemTask *task, const IdemPipeline *pipeline, const IdemKey *key, IdemAttempt *attempt)
+typedef struct Work
 {
-	Jsonb *result = execute_task(task, pipeline, key);
+	const IdemTask *task;
+	const IdemPipeline *pipeline;
+	const IdemKey *key;
+	IdemAttempt *attempt;
+} Work;
+
+/* Does the work, and records that it is done.  It runs in a subtransaction, so that a failure can be recorded. */
+static void
+work_and_record(void *arg)
+{
+	const Work *work = arg;
+	IdemAttempt *attempt = work->attempt;
+	Jsonb *result = execute_task(work->task, work->pipeline, work->key);
 	IdemEntry entry;
 
 	idem_check_size("result", VARSIZE(result), IDEM_MAX_RESULT_BYTES);
@@ -156,37 +167,9 @@ work_and_record(const IdemTask *task, const IdemPipeline *pipeline, const IdemKe
 	attempt->result = result;
 	attempt->finished_at = GetCurrentTimestamp();
 
-	reopen_entry(&entry, pipeline, attempt);
+	reopen_entry(&entry, work->pipeline, attempt);
 	idem_entry_finish(&entry, attempt);
 	store_outcome(&entry, attempt);
-}
-
-/* Calls work_and_record in a subtransaction, so that a failure can be recorded.  Returns the error, if any. */
-static ErrorData *
-try_work(const IdemTask *task, const IdemPipeline *pipeline, const IdemKey *key, IdemAttempt *attempt)
-{
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		work_and_record(task, pipeline, key, attempt);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return error;
 }
 
 /* Gives an attempt an error as its outcome. */
@@ -243,7 +226,7 @@ idem_task_attempt(const IdemTask *task, const IdemKey *key, IdemEntry *entry, bo
 	if (on_side)
 		idem_record_on_side(entry->pipeline, attempt);
 
-	error = try_work(task, entry->pipeline, key, attempt);
+	error = idem_try(work_and_record, &(Work){task, entry->pipeline, key, attempt});
 	if (error == NULL)
 		return NULL;
 

@@ -15,12 +15,12 @@
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "utils/lsyscache.h"
-#include "utils/resowner.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
 #include "core/compat.h"
 #include "core/errors.h"
+#include "core/subtransaction.h"
 #include "load/apply.h"
 #include "load/execute.h"
 #include "load/key.h"
@@ -49,6 +49,12 @@ typedef struct StoredScan
 	IdemLoad *load;
 	IdemDiff *diff;
 } StoredScan;
+
+typedef struct Write
+{
+	IdemLoad *load;
+	IdemChanges *changes;
+} Write;
 
 /* The query for the stored rows: the load's columns, then tableoid and ctid. */
 static char *
@@ -103,8 +109,12 @@ compare(IdemLoad *load, IdemDiff *diff, const char *where, View view, List **sna
 
 /* Writes all changes, or raises. */
 static void
-write_changes(IdemLoad *load, IdemChanges *changes)
+write_changes(void *arg)
 {
+	Write *write = arg;
+	IdemLoad *load = write->load;
+	IdemChanges *changes = write->changes;
+
 	if (!(idem_can_write_direct(load, changes) ? idem_write_direct(load, changes) : idem_write_sql(load, changes)))
 		ereport(ERROR,
 				(errcode(ERRCODE_IDEM_CHECK_FAILED),
@@ -116,26 +126,7 @@ write_changes(IdemLoad *load, IdemChanges *changes)
 static ErrorData *
 try_to_write(IdemLoad *load, IdemChanges *changes)
 {
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(load->context);
-	PG_TRY();
-	{
-		write_changes(load, changes);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(load->context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(load->context);
-	CurrentResourceOwner = owner;
+	ErrorData *error = idem_try(write_changes, &(Write){load, changes});
 
 	if (error != NULL && error->sqlerrcode != ERRCODE_IDEM_CHECK_FAILED && error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
 		error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)

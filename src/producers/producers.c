@@ -112,32 +112,11 @@ take_producer(text *producer, Oid caller)
 	(void) current_epoch(producer, caller);
 }
 
-/* The role that an argument names, whose rights the caller must have; InvalidOid for NULL. */
-static Oid
-owner_arg(FunctionCallInfo fcinfo, int n)
-{
-	char *name = idem_optional_text_arg(fcinfo, n);
-	Oid owner;
-
-	if (name == NULL)
-		return InvalidOid;
-
-	/* As stored or as an identifier, like the owner of a pipeline. */
-	owner = strlen(name) < NAMEDATALEN ? get_role_oid(name, true) : InvalidOid;
-	if (!OidIsValid(owner))
-		owner = get_role_oid(idem_parse_identifier("owner", name), false);
-	if (!has_privs_of_role(GetUserId(), owner))
-		ereport(ERROR,
-				(errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				 errmsg("only a member of role \"%s\" may give it a producer", GetUserNameFromId(owner, false))));
-	return owner;
-}
-
 /* open_producer(producer, owner) */
 Datum
 idem_open_producer(PG_FUNCTION_ARGS)
 {
-	/* The sequence is behind if the rows were copied without it, as by logical replication. */
+	/* The stored epoch may be ahead of ours if its row came from another database. */
 	static IdemQuery open = {
 		"INSERT INTO idem._producers AS p (producer, owner, epoch, opened_at)"
 		" VALUES ($1, coalesce($2, $3), $4, clock_timestamp())"
@@ -148,7 +127,7 @@ idem_open_producer(PG_FUNCTION_ARGS)
 		4,
 		{TEXTOID, OIDOID, OIDOID, INT8OID}};
 	text *producer = idem_key_arg(fcinfo, 0, "producer", IDEM_MAX_NAME_BYTES);
-	Oid owner = owner_arg(fcinfo, 1);
+	Oid owner = idem_owner_arg(fcinfo, 1, "producer");
 	Datum values[] = {PointerGetDatum(producer), ObjectIdGetDatum(owner), ObjectIdGetDatum(GetUserId()), 0};
 	bool nulls[] = {false, !OidIsValid(owner), false, false};
 	IdemScope scope;

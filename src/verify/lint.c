@@ -113,7 +113,7 @@ analyze(IdemLint *lint, Node *tree, const char *statement)
 {
 	static const Oid bound_types[] = {TIMESTAMPTZOID, DATEOID, INT4OID};
 	Analysis analysis = {tree, statement, {.params = lint->params}};
-	ErrorData *error = idem_try(try_analysis, &analysis);
+	ErrorData *error = idem_trial(try_analysis, &analysis);
 
 	if (error == NULL)
 		return analysis.query;
@@ -121,7 +121,7 @@ analyze(IdemLint *lint, Node *tree, const char *statement)
 	for (int i = 0; i < (int) lengthof(bound_types); i++)
 	{
 		analysis.params.bound_type = bound_types[i];
-		if (idem_try(try_analysis, &analysis) == NULL)
+		if (idem_trial(try_analysis, &analysis) == NULL)
 			return analysis.query;
 	}
 
@@ -310,7 +310,7 @@ void
 idem_lint_run(IdemLint *lint, const char *sql)
 {
 	Script script = {lint, sql};
-	ErrorData *error = idem_try_and_undo(try_script, &script);
+	ErrorData *error = idem_trial_undone(try_script, &script);
 
 	if (error != NULL)
 		ReThrowError(error);

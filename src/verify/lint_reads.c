@@ -235,7 +235,7 @@ source_as_query(char *source)
 {
 	char *query = psprintf("TABLE %s", idem_trim(source));
 
-	return idem_try(try_syntax, query) == NULL ? query : source;
+	return idem_trial(try_syntax, query) == NULL ? query : source;
 }
 
 /* Lints the SQL that is passed to a load or a run.  What execute_once gets is not run again. */

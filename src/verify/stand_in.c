@@ -153,7 +153,7 @@ try_stand_in(void *arg)
 static void
 make_stand_in(IdemLint *lint, StandIn *table, bool starts_empty)
 {
-	if (idem_try(try_stand_in, table) == NULL && OidIsValid(table->relid) && starts_empty)
+	if (idem_trial(try_stand_in, table) == NULL && OidIsValid(table->relid) && starts_empty)
 		lint->emptied = list_append_unique_oid(lint->emptied, table->relid);
 }
 

@@ -1,14 +1,8 @@
 /*
  * trial.c
- *		Calling a function in a subtransaction.
- *
- * The function runs in the caller's memory context, so what it allocates
- * outlives a rollback.
+ *		Trying the caller's SQL, where its own errors are findings.
  */
 #include "postgres.h"
-
-#include "access/xact.h"
-#include "utils/resowner.h"
 
 #include "verify/trial.h"
 
@@ -30,35 +24,10 @@ is_circumstantial(int sqlstate)
 	}
 }
 
-/* Runs a trial.  Circumstantial errors are raised, not returned. */
+/* Raises a circumstantial error, and returns any other. */
 static ErrorData *
-run_trial(IdemTrial trial, void *arg, bool keep)
+sift(ErrorData *error)
 {
-	MemoryContext context = CurrentMemoryContext;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		trial(arg);
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-	}
-	PG_END_TRY();
-
-	if (keep && error == NULL)
-		ReleaseCurrentSubTransaction();
-	else
-		RollbackAndReleaseCurrentSubTransaction();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-
 	if (error != NULL && is_circumstantial(error->sqlerrcode))
 		ReThrowError(error);
 	return error;
@@ -66,14 +35,14 @@ run_trial(IdemTrial trial, void *arg, bool keep)
 
 /* Keeps what a successful trial did. */
 ErrorData *
-idem_try(IdemTrial trial, void *arg)
+idem_trial(IdemStep trial, void *arg)
 {
-	return run_trial(trial, arg, true);
+	return sift(idem_try(trial, arg));
 }
 
 /* Keeps nothing. */
 ErrorData *
-idem_try_and_undo(IdemTrial trial, void *arg)
+idem_trial_undone(IdemStep trial, void *arg)
 {
-	return run_trial(trial, arg, false);
+	return sift(idem_try_and_undo(trial, arg));
 }

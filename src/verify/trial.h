@@ -1,16 +1,16 @@
 /*
  * trial.h
- *		Calling a function in a subtransaction.
+ *		Trying the caller's SQL, where its own errors are findings.
  */
 #ifndef IDEM_TRIAL_H
 #define IDEM_TRIAL_H
 
-typedef void (*IdemTrial)(void *arg);
+#include "core/subtransaction.h"
 
 /* Keeps the effects, or undoes them and returns the error. */
-extern ErrorData *idem_try(IdemTrial trial, void *arg);
+extern ErrorData *idem_trial(IdemStep trial, void *arg);
 
 /* Undoes the effects in any case. */
-extern ErrorData *idem_try_and_undo(IdemTrial trial, void *arg);
+extern ErrorData *idem_trial_undone(IdemStep trial, void *arg);
 
 #endif

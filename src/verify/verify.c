@@ -245,7 +245,7 @@ try_both_runs(void *arg)
 	verification->owner = CurrentResourceOwner;
 	verification->second_run_from = GetCurrentCommandId(false);
 	verification->tally = idem_tally_begin();
-	verification->failure = idem_try_and_undo(try_second_run, verification);
+	verification->failure = idem_trial_undone(try_second_run, verification);
 	if (verification->ran_twice)
 	{
 		if (verification->failure != NULL)
@@ -363,7 +363,7 @@ idem_verify(PG_FUNCTION_ARGS)
 	idem_verifying = true;
 	PG_TRY();
 	{
-		ErrorData *error = idem_try_and_undo(try_both_runs, &verification);
+		ErrorData *error = idem_trial_undone(try_both_runs, &verification);
 
 		if (error != NULL)
 			ReThrowError(error);

@@ -20,11 +20,18 @@ $source->command_ok([ 'pg_dump', '-U', 'regress_backup', '-Fd', '-j3', '-f', $du
 	'parallel dump with pg_read_all_data');
 $source->command_ok([ 'pg_dump', '-Fc', '-T', 'shop.events', '-f', "$dump.part", 'postgres' ], 'dump without a table');
 
+# Clients go on after the dump.
+my $tokens = q{SELECT idem.begin_run('late', 'k'), idem.open_producer('late')};
+my @late = split /[|]/, query($source, "BEGIN; $tokens; ROLLBACK");
+
 # The roles have other OIDs here.
 query($target, q{CREATE ROLE regress_first; CREATE ROLE "regress_Other; é"; CREATE ROLE regress_etl});
 query($target, "CREATE DATABASE $_") for qw(plain parallel partial);
 
 query($target, "\\i '$dump.sql'", 'plain');
+my @again = split /[|]/, query($target, "BEGIN; $tokens; ROLLBACK", 'plain');
+cmp_ok($again[0], '>', $late[0], 'no token is handed out twice');
+cmp_ok($again[1], '>', $late[1], 'nor an epoch');
 is(query($target, $questions, 'plain'), $answers, 'the answers after a plain restore');
 
 $target->command_ok([ 'pg_restore', '--exit-on-error', '-j3', '-d', 'parallel', $dump ], 'parallel restore');
