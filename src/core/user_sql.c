@@ -174,12 +174,13 @@ result_ignore(DestReceiver *self)
 {
 }
 
-/* Runs one statement, and returns SPI's code for it. */
+/* Runs one statement, and returns SPI's code for it.  The hook does not come in an empty ParamListInfo, on which Citus crashes. */
 static int
-run_statement(const char *statement, ParamListInfo params, ResultReceiver *result)
+run_statement(const char *statement, const IdemParams *params, ResultReceiver *result)
 {
-	SPIExecuteOptions options = {.params = params, .dest = &result->receiver};
-	int status = SPI_execute_extended(statement, &options);
+	SPIPlanPtr plan = SPI_prepare_params(statement, idem_params_setup, unconstify(IdemParams *, params), CURSOR_OPT_PARALLEL_OK);
+	SPIExecuteOptions options = {.dest = &result->receiver};
+	int status = SPI_execute_plan_extended(plan, &options);
 
 	if (status == SPI_ERROR_TRANSACTION)
 		ereport(ERROR,
@@ -199,21 +200,16 @@ Jsonb *
 idem_run_user_sql(const char *sql, const IdemParams *params)
 {
 	MemoryContext caller = CurrentMemoryContext;
-	ParamListInfo hooks;
 	Jsonb *value = NULL;
 	uint64 rows = 0;
 	IdemSummary summary;
 	ListCell *cell;
 
 	SPI_connect();
-	hooks = makeParamList(0);
-	hooks->parserSetup = idem_params_setup;
-	hooks->parserSetupArg = unconstify(IdemParams *, params);
-
 	foreach(cell, idem_split_user_sql("sql", sql))
 	{
 		ResultReceiver result = {{result_receive, result_startup, result_ignore, result_ignore, DestTuplestore}, caller};
-		int status = run_statement(lfirst(cell), hooks, &result);
+		int status = run_statement(lfirst(cell), params, &result);
 
 		if (result.rows == 1 && result.value != NULL)
 			value = result.value;

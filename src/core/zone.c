@@ -4,10 +4,15 @@
  */
 #include "postgres.h"
 
+#include "executor/spi.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/timestamp.h"
 
 #include "core/args.h"
 #include "core/compat.h"
+#include "core/run_context.h"
+#include "core/scope.h"
 #include "core/zone.h"
 
 /* The second in which an instant lies, since 1970. */
@@ -89,6 +94,32 @@ idem_zone_is_utc(pg_tz *zone)
 	return pg_get_timezone_offset(zone, &offset) && offset == 0;
 }
 
+/*
+ * Citus's workers evaluate parts of a query, in a zone of their own.  It passes
+ * SET LOCAL on to them, but only from a block, and only in a distributed
+ * transaction, which an intermediate result starts.  NULL gives them their own
+ * zone back.
+ */
+static void
+set_workers_zone(pg_tz *zone)
+{
+	IdemScope scope;
+	char *block;
+
+	if (!OidIsValid(get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE)))
+		return;
+
+	SPI_connect();
+	idem_enter_as_extension(&scope);
+	set_config_option("citus.propagate_set_commands", "local", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	block = psprintf("BEGIN PERFORM create_intermediate_result('idem_zone', 'SELECT 1'); SET LOCAL TimeZone TO %s; END",
+					 zone != NULL ? quote_literal_cstr(pg_get_timezone_name(zone)) : "DEFAULT");
+	if (SPI_execute(psprintf("DO %s", quote_literal_cstr(block)), false, 0) != SPI_OK_UTILITY)
+		elog(ERROR, "could not run \"%s\"", block);
+	idem_leave(&scope);
+	SPI_finish();
+}
+
 /* Sets TimeZone as a function's SET clause would. */
 int
 idem_push_zone(pg_tz *zone)
@@ -96,6 +127,7 @@ idem_push_zone(pg_tz *zone)
 	int guc_level = NewGUCNestLevel();
 
 	set_config_option("TimeZone", pg_get_timezone_name(zone), PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	set_workers_zone(zone);
 	return guc_level;
 }
 
@@ -104,6 +136,7 @@ void
 idem_pop_zone(int guc_level)
 {
 	AtEOXact_GUC(true, guc_level);
+	set_workers_zone(idem_current_run != NULL ? idem_current_run->zone : NULL);
 }
 
 /* The offset in force at an instant, and when it is next set anew. */

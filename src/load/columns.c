@@ -25,6 +25,7 @@
 #include "load/slice.h"
 #include "load/source.h"
 #include "load/sql_text.h"
+#include "load/staged.h"
 
 /* Starts "SELECT ... FROM (inner) AS target's name". */
 ParseState *
@@ -122,6 +123,7 @@ cast_to_column(ParseState *pstate, Node *value, Form_pg_attribute column)
 						NameStr(column->attname), format_type_be(column->atttypid), format_type_be(source_type))));
 
 	assign_expr_collations(pstate, cast);
+	cast = idem_staged_cast(cast);
 	if (exprCollation(cast) != column->attcollation)
 		cast = (Node *) makeRelabelType((Expr *) cast, column->atttypid, column->atttypmod, column->attcollation, COERCE_IMPLICIT_CAST);
 	return cast;

@@ -6,6 +6,7 @@
 #define IDEM_EXECUTE_H
 
 #include "executor/tuptable.h"
+#include "nodes/parsenodes.h"
 #include "nodes/plannodes.h"
 #include "utils/queryenvironment.h"
 #include "utils/snapshot.h"
