@@ -201,6 +201,13 @@ BEGIN READ ONLY;
 SELECT idem.load_incremental('scratch', 'raw', 'at') ->> 'inserted';
 COMMIT;
 
+-- A cursor whose type is a domain over an enum
+CREATE TYPE stage AS ENUM ('made', 'paid');
+CREATE DOMAIN known_stage AS stage;
+CREATE TABLE stages (stage known_stage PRIMARY KEY);
+SELECT idem.load_incremental('stages', 'SELECT unnest(enum_range(NULL::stage)) AS stage', 'stage') ->> 'inserted'
+FROM generate_series(1, 3);
+
 -- Sources that never come again do not pile up.
 INSERT INTO idem._cursor_notes SELECT 'scratch'::regclass, g, '{}', '{}', '{}', '2020-01-01' FROM generate_series(1, 1200) g;
 SELECT idem.load_incremental('scratch', 'raw', 'at') ->> 'inserted';

@@ -1,16 +1,5 @@
 -- fingerprint.  Users store these values: none may ever change.
-\pset format unaligned
-\pset tuples_only on
-\pset null NULL
-SET IntervalStyle = postgres;
--- Shows the SQLSTATE and primary message of a statement, without tokens, which vary.
-CREATE FUNCTION pg_temp.try(statement text) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE statement;
-    RETURN 'ok';
-EXCEPTION WHEN OTHERS THEN
-    RETURN concat(SQLSTATE, ': ', regexp_replace(SQLERRM, '[0-9]{12,}', 'N'));
-END $$;
+\i sql/include/keys.sql
 
 CREATE TYPE keys_mood AS ENUM ('ok');
 CREATE DOMAIN keys_amount AS numeric(9, 2);

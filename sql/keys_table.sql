@@ -1,16 +1,5 @@
 -- Making key tables, and what counts as one.
-\pset format unaligned
-\pset tuples_only on
-\pset null NULL
-SET IntervalStyle = postgres;
--- Shows the SQLSTATE and primary message of a statement, without tokens, which vary.
-CREATE FUNCTION pg_temp.try(statement text) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE statement;
-    RETURN 'ok';
-EXCEPTION WHEN OTHERS THEN
-    RETURN concat(SQLSTATE, ': ', regexp_replace(SQLERRM, '[0-9]{12,}', 'N'));
-END $$;
+\i sql/include/keys.sql
 
 CREATE FUNCTION pg_temp.ttl(keys regclass) RETURNS text LANGUAGE sql AS $$
     SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)

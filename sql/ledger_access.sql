@@ -1,15 +1,5 @@
 -- Bad input, and who may do and see what.
-\pset format unaligned
-\pset tuples_only on
-\set VERBOSITY terse
--- The code and message of the error that a statement raises.
-CREATE FUNCTION pg_temp.try(statement text) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE statement;
-    RETURN 'no error';
-EXCEPTION WHEN OTHERS THEN
-    RETURN SQLSTATE || ' ' || regexp_replace(SQLERRM, '(until|token) [0-9][-0-9 :.+]*', '\1 _ ');
-END $$;
+\i sql/include/ledger.sql
 SELECT idem.define_pipeline('days', 'day'), idem.mark('days', '2020-01-01', 'ok'), idem.mark('free', '2020-01-01', 'ok');
 
 SELECT pg_temp.try('SELECT idem.' || call) FROM unnest(ARRAY[

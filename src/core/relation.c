@@ -9,6 +9,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/objectaddress.h"
+#include "foreign/foreign.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -94,4 +95,33 @@ idem_require_owner(Oid relid)
 		report_missing(relid);
 	if (!idem_owns_relation(relid, GetUserId()))
 		aclcheck_error(ACLCHECK_NOT_OWNER, get_relkind_objtype(get_rel_relkind(relid)), name);
+}
+
+/* Has the table a foreign key to itself? */
+bool
+idem_references_itself(Relation table)
+{
+	ListCell *cell;
+
+	foreach(cell, RelationGetFKeyList(table))
+	{
+		if (lfirst_node(ForeignKeyCacheInfo, cell)->confrelid == RelationGetRelid(table))
+			return true;
+	}
+	return false;
+}
+
+/* Is this a foreign table of postgres_fdw, the one wrapper that is known to have a ctid? */
+bool
+idem_is_postgres_fdw(Oid relid)
+{
+	ForeignServer *server;
+	const char *handler;
+
+	if (get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE)
+		return false;
+
+	server = GetForeignServer(GetForeignTable(relid)->serverid);
+	handler = get_func_name(GetForeignDataWrapper(server->fdwid)->fdwhandler);
+	return handler != NULL && strcmp(handler, "postgres_fdw_handler") == 0;
 }

@@ -19,6 +19,9 @@ extern bool idem_is_distributed(Oid relid);
 /* Is this a plain heap whose rows are all in its own storage? */
 extern bool idem_rows_are_local(Relation rel);
 
+extern bool idem_is_postgres_fdw(Oid relid);
+extern bool idem_references_itself(Relation table);
+
 /* Raises 42501 unless the current user has the rights of the table's owner. */
 extern void idem_require_owner(Oid relid);
 

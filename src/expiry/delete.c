@@ -256,21 +256,6 @@ key_columns(Relation rel)
 	return columns;
 }
 
-/* Is this a foreign table of postgres_fdw, the one wrapper that is known to have a ctid? */
-static bool
-is_postgres_fdw(Oid relid)
-{
-	ForeignServer *server;
-	const char *handler;
-
-	if (get_rel_relkind(relid) != RELKIND_FOREIGN_TABLE)
-		return false;
-
-	server = GetForeignServer(GetForeignTable(relid)->serverid);
-	handler = get_func_name(GetForeignDataWrapper(server->fdwid)->fdwhandler);
-	return handler != NULL && strcmp(handler, "postgres_fdw_handler") == 0;
-}
-
 /*
  * The columns by which a DELETE is told its batch.  They need not be unique,
  * since it tests the time again: they only keep the batch near its size.
@@ -279,7 +264,7 @@ static List *
 batch_columns(const IdemLeaf *leaf)
 {
 	List *key = key_columns(leaf->rel);
-	bool has_ctid = idem_leaf_is_foreign(leaf) ? is_postgres_fdw(RelationGetRelid(leaf->rel)) : !leaf->distributed;
+	bool has_ctid = idem_leaf_is_foreign(leaf) ? idem_is_postgres_fdw(RelationGetRelid(leaf->rel)) : !leaf->distributed;
 
 	if (key != NIL)
 		return key;
@@ -331,7 +316,7 @@ require_pushdown(const char *sql, Arguments *arguments)
 		{
 			Oid relid = rt_fetch(lfirst_int(result), planned->rtable)->relid;
 
-			if (is_postgres_fdw(relid) && !bms_is_member(foreach_current_index(result), modify->fdwDirectModifyPlans))
+			if (idem_is_postgres_fdw(relid) && !bms_is_member(foreach_current_index(result), modify->fdwDirectModifyPlans))
 				ereport(ERROR,
 						(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 						 errmsg("the server of foreign table \"%s\" cannot run the DELETE whole: set the ttl on that server",

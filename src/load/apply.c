@@ -20,6 +20,7 @@
 
 #include "core/compat.h"
 #include "core/errors.h"
+#include "core/relation.h"
 #include "core/subtransaction.h"
 #include "load/apply.h"
 #include "load/execute.h"
@@ -235,27 +236,13 @@ apply_once(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
 	ReThrowError(error);
 }
 
-/* Has the table a foreign key to itself? */
-static bool
-references_itself(Relation table)
-{
-	ListCell *cell;
-
-	foreach(cell, RelationGetFKeyList(table))
-	{
-		if (lfirst_node(ForeignKeyCacheInfo, cell)->confrelid == RelationGetRelid(table))
-			return true;
-	}
-	return false;
-}
-
 /* A source row that refers to a row that the replace deleted is an error, also where the delete cascaded to it. */
 static void
 check_cascades(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
 {
 	int64 lost;
 
-	if (load->slice == NULL || load->deleted == 0 || load->nkeys == 0 || !references_itself(load->target))
+	if (load->slice == NULL || load->deleted == 0 || load->nkeys == 0 || !idem_references_itself(load->target))
 		return;
 	lost = compare(load, diff, where, VIEW_PREVIOUS, snapshots)->ninserts;
 	if (lost > 0)

@@ -224,3 +224,23 @@ idem_changes_next_insert(IdemChanges *changes, Datum **values, bool **nulls)
 	idem_row_unpack(changes->format, changes->row, *values, *nulls);
 	return true;
 }
+
+/* Moves the inserts to a spool that SQL can read. */
+Tuplestorestate *
+idem_changes_spool_inserts(IdemChanges *changes)
+{
+	Tuplestorestate *spool = idem_spool_create();
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "idem inserts", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext previous = MemoryContextSwitchTo(scratch);
+	Datum *values;
+	bool *nulls;
+
+	while (idem_changes_next_insert(changes, &values, &nulls))
+	{
+		tuplestore_putvalues(spool, changes->format->load->desc, values, nulls);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(previous);
+	MemoryContextDelete(scratch);
+	return spool;
+}

@@ -50,6 +50,7 @@ extern ItemPointer idem_changes_address(TupleTableSlot *change, Oid *table);
 
 /* In source order, once.  The values last until the next call, or a reset of the current memory context. */
 extern bool idem_changes_next_insert(IdemChanges *changes, Datum **values, bool **nulls);
+extern Tuplestorestate *idem_changes_spool_inserts(IdemChanges *changes);
 
 /* A spool for rows that may hold an eighth of maintenance_work_mem. */
 extern Tuplestorestate *idem_spool_create(void);

@@ -85,10 +85,11 @@ filter_from(IdemLoad *load, const IdemCursor *cursor, Datum start)
 	const TypeCacheEntry *order = cursor->order;
 	const char *column = quote_identifier(cursor->name);
 	Oid at_or_past = get_opfamily_member(order->btree_opf, order->btree_opintype, order->btree_opintype, BTGreaterEqualStrategyNumber);
+	Oid type = TupleDescAttr(load->desc, load->version)->atttypid;
 	StringInfoData filter;
 
 	initStringInfo(&filter);
-	generate_operator_clause(&filter, column, TupleDescAttr(load->desc, load->version)->atttypid, at_or_past,
+	generate_operator_clause(&filter, idem_sql_operand(column, type), type, at_or_past,
 							 idem_sql_bind(load, start, cursor->type), cursor->type);
 	appendStringInfo(&filter, " OR %s IS NULL", column);
 	return filter.data;

@@ -18,11 +18,11 @@
 #include "executor/executor.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/resowner.h"
 
 #include "core/compat.h"
 #include "core/errors.h"
 #include "core/relation.h"
+#include "core/subtransaction.h"
 #include "load/columns.h"
 #include "load/partition.h"
 #include "load/reader.h"
@@ -65,20 +65,6 @@ whole_shape(const IdemLoad *load)
 	return shape;
 }
 
-/* Has the table a foreign key to itself? */
-static bool
-references_itself(Relation table)
-{
-	ListCell *cell;
-
-	foreach(cell, RelationGetFKeyList(table))
-	{
-		if (lfirst_node(ForeignKeyCacheInfo, cell)->confrelid == RelationGetRelid(table))
-			return true;
-	}
-	return false;
-}
-
 /* Starts a staged load.  A key does not hold across inheritance children. */
 static IdemStaged *
 begin_staged(IdemLoad *load)
@@ -90,7 +76,7 @@ begin_staged(IdemLoad *load)
 	staged->load = load;
 	staged->distributed = idem_is_distributed(load->relid);
 	staged->whole = load->slice != NULL && (load->nkeys == 0 || (target->relkind != RELKIND_PARTITIONED_TABLE && target->relhassubclass));
-	staged->may_cascade = load->slice != NULL && load->nkeys > 0 && references_itself(load->target);
+	staged->may_cascade = load->slice != NULL && load->nkeys > 0 && idem_references_itself(load->target);
 	staged->shape = staged->whole ? whole_shape(load) : load;
 	if (staged->whole)
 		idem_load_require(staged->shape, ACL_SELECT, idem_columns_all(staged->shape));
@@ -255,32 +241,28 @@ compare(IdemStaged *staged, const IdemStagedRows *keys)
 	idem_staged_end_comparison(staged);
 }
 
+typedef struct Action
+{
+	void (*function)(IdemStaged *staged, void *arg);
+	IdemStaged *staged;
+	void *arg;
+} Action;
+
+/* An action as a step, in the load's memory. */
+static void
+run_action(void *arg)
+{
+	const Action *action = arg;
+
+	MemoryContextSwitchTo(action->staged->load->context);
+	action->function(action->staged, action->arg);
+}
+
 /* Runs an action in a subtransaction.  Returns NULL, or its error once it is undone. */
 ErrorData *
 idem_staged_try(IdemStaged *staged, void (*action)(IdemStaged *staged, void *arg), void *arg)
 {
-	MemoryContext context = staged->load->context;
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(context);
-	PG_TRY();
-	{
-		action(staged, arg);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(context);
-	CurrentResourceOwner = owner;
-	return error;
+	return idem_try(run_action, &(Action){action, staged, arg});
 }
 
 /* An action that writes the changes, given the spooled inserts. */
@@ -317,7 +299,7 @@ idem_staged_write_and_count(IdemStaged *staged)
 	if (load->inserted + load->updated + load->deleted == 0)
 		return NULL;
 
-	inserts = idem_staged_spool_inserts(changes);
+	inserts = idem_changes_spool_inserts(changes);
 	error = idem_staged_try(staged, write_changes, inserts);
 
 	/* Citus inserts by COPY, whose errors lose their SQLSTATE, unless it must return the rows. */

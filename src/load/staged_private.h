@@ -62,7 +62,6 @@ extern int64 idem_staged_execute_command(PlannedStmt *plan, const char *text);
 extern int64 idem_staged_execute(IdemLoad *load, const char *sql, const IdemStagedRows *rows, IdemRowCallback callback, void *arg);
 
 /* staged_write.c */
-extern Tuplestorestate *idem_staged_spool_inserts(IdemChanges *changes);
 extern void idem_staged_write_changes(IdemStaged *staged, Tuplestorestate *inserts, bool skip_conflicts);
 
 /* staged_fresh.c */

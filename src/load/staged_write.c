@@ -18,6 +18,7 @@
 
 #include "core/compat.h"
 #include "core/errors.h"
+#include "core/relation.h"
 #include "load/columns.h"
 #include "load/key.h"
 #include "load/slice.h"
@@ -71,18 +72,6 @@ join_condition(const IdemStaged *staged, const IdemStagedRows *rows)
 	return sql;
 }
 
-/* Is this a foreign table of postgres_fdw? */
-static bool
-is_postgres_fdw(const IdemStaged *staged, Oid relid)
-{
-	const char *handler;
-
-	if (!list_member_oid(staged->foreign, relid))
-		return false;
-	handler = get_func_name(GetForeignDataWrapper(GetForeignServer(GetForeignTable(relid)->serverid)->fdwid)->fdwhandler);
-	return handler != NULL && strcmp(handler, "postgres_fdw_handler") == 0;
-}
-
 /* Takes in a row's tableoid and ctid. */
 static void
 add_place(TupleTableSlot *row, void *arg)
@@ -91,7 +80,7 @@ add_place(TupleTableSlot *row, void *arg)
 	Oid table = DatumGetObjectId(row->tts_values[0]);
 	MemoryContext previous = MemoryContextSwitchTo(places->tids->mcontext);
 
-	if (list_member_oid(places->tables, table) || is_postgres_fdw(places->staged, table))
+	if (list_member_oid(places->tables, table) || idem_is_postgres_fdw(table))
 	{
 		places->tables = list_append_unique_oid(places->tables, table);
 		accumArrayResult(places->tids, row->tts_values[1], false, TIDOID, CurrentMemoryContext);
@@ -174,26 +163,6 @@ write_rows(IdemStaged *staged, const char *sql, const IdemStagedRows *rows)
 	return written.rows;
 }
 
-/* Moves the inserts to a spool. */
-Tuplestorestate *
-idem_staged_spool_inserts(IdemChanges *changes)
-{
-	Tuplestorestate *spool = idem_spool_create();
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "idem inserts", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext previous = MemoryContextSwitchTo(scratch);
-	Datum *values;
-	bool *nulls;
-
-	while (idem_changes_next_insert(changes, &values, &nulls))
-	{
-		tuplestore_putvalues(spool, changes->format->load->desc, values, nulls);
-		MemoryContextReset(scratch);
-	}
-	MemoryContextSwitchTo(previous);
-	MemoryContextDelete(scratch);
-	return spool;
-}
-
 /* Inserts a spool of rows, and returns how many of them were not written. */
 static int64
 insert_rows(IdemStaged *staged, const IdemLoad *shape, Tuplestorestate *spool, bool skip_conflicts)
@@ -241,7 +210,7 @@ delete_copies(IdemStaged *staged, const char *sql, const IdemStagedRows *rows)
 		idem_diff_add_stored(diff, slot->tts_values, slot->tts_isnull, InvalidOid, &nowhere);
 	}
 	surplus = idem_diff_end(diff);
-	survivors = idem_staged_spool_inserts(surplus);
+	survivors = idem_changes_spool_inserts(surplus);
 	missed = surplus->ndeletes + insert_rows(staged, rows->shape, survivors, false);
 
 	tuplestore_end(survivors);

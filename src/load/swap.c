@@ -14,7 +14,6 @@
 #include "access/xact.h"
 #include "common/hashfn.h"
 #include "utils/builtins.h"
-#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
 #include "core/args.h"
@@ -35,33 +34,6 @@ typedef struct Census
 	int64 rows;
 	uint64 places; /* a hash of where they lie */
 } Census;
-
-/* Runs a step that may be tried again. */
-ErrorData *
-idem_swap_try(IdemSwap *swap, void (*step)(IdemSwap *swap, void *arg), void *arg)
-{
-	ResourceOwner owner = CurrentResourceOwner;
-	ErrorData *volatile error = NULL;
-
-	BeginInternalSubTransaction(NULL);
-	MemoryContextSwitchTo(swap->load->context);
-	PG_TRY();
-	{
-		step(swap, arg);
-		ReleaseCurrentSubTransaction();
-	}
-	PG_CATCH();
-	{
-		MemoryContextSwitchTo(swap->load->context);
-		error = CopyErrorData();
-		FlushErrorState();
-		RollbackAndReleaseCurrentSubTransaction();
-	}
-	PG_END_TRY();
-	MemoryContextSwitchTo(swap->load->context);
-	CurrentResourceOwner = owner;
-	return error;
-}
 
 /* Counts the leaf's rows, under a snapshot that is newer than its lock. */
 static Census

@@ -22,9 +22,6 @@ typedef struct IdemSwap
 	List *side_indexes;
 } IdemSwap;
 
-/* swap.c: runs a step in a subtransaction.  Returns NULL, or undoes the step and returns its error. */
-extern ErrorData *idem_swap_try(IdemSwap *swap, void (*step)(IdemSwap *swap, void *arg), void *arg);
-
 /* swap_target.c */
 extern void idem_swap_check_partitioned(const IdemLoad *load);
 extern Relation idem_swap_open_leaf(IdemLoad *load);

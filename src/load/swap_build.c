@@ -20,6 +20,7 @@
 
 #include "core/compat.h"
 #include "core/scope.h"
+#include "core/subtransaction.h"
 #include "load/swap.h"
 
 /* A variable-length field of a catalog row, or zero for NULL. */
@@ -85,8 +86,9 @@ build_index(IdemSwap *swap, Relation side, Relation model)
 
 /* Copies each index that writers maintain.  One that a failed CREATE INDEX CONCURRENTLY left is never read. */
 static void
-build_all(IdemSwap *swap, void *arg)
+build_all(void *arg)
 {
+	IdemSwap *swap = arg;
 	Relation side = table_open(swap->side, NoLock);
 	IdemScope scope;
 	ListCell *cell;
@@ -116,10 +118,10 @@ is_conflict(const ErrorData *error)
 void
 idem_swap_build_indexes(IdemSwap *swap)
 {
-	ErrorData *error = idem_swap_try(swap, build_all, NULL);
+	ErrorData *error = idem_try(build_all, swap);
 
 	if (is_conflict(error) && swap->load->nkeys > 0 && idem_swap_collapse_repeats(swap))
-		error = idem_swap_try(swap, build_all, NULL);
+		error = idem_try(build_all, swap);
 
 	if (is_conflict(error) && error->detail != NULL)
 	{

@@ -25,9 +25,16 @@
 #include "utils/timestamp.h"
 
 #include "core/compat.h"
+#include "core/subtransaction.h"
 #include "load/swap.h"
 
 #define STALL_MS 100
+
+typedef struct LockRequest
+{
+	const IdemSwap *swap;
+	int milliseconds;
+} LockRequest;
 
 /* Sets a timeout until the settings level ends. */
 static void
@@ -38,13 +45,15 @@ set_timeout(const char *name, int milliseconds)
 
 /* Waits for the locks of the exchange, for so many milliseconds. */
 static void
-request_locks(IdemSwap *swap, void *milliseconds)
+request_locks(void *arg)
 {
+	const LockRequest *request = arg;
+	const IdemSwap *swap = request->swap;
 	int level = NewGUCNestLevel();
 	ListCell *cell;
 
 	/* The reader may be waiting for us.  A wait that ends before the search for deadlocks would be repeated for ever. */
-	set_timeout("lock_timeout", *(int *) milliseconds);
+	set_timeout("lock_timeout", request->milliseconds);
 	set_timeout("deadlock_timeout", STALL_MS / 2);
 
 	LockRelation(swap->leaf, AccessExclusiveLock);
@@ -82,7 +91,7 @@ lock_out_readers(IdemSwap *swap)
 		TimestampTz now = GetCurrentTimestamp();
 		bool is_last = TimestampTzPlusMilliseconds(now, STALL_MS) >= deadline;
 		int milliseconds = is_last ? (int) Max((deadline - now) / 1000, 1) : STALL_MS;
-		ErrorData *error = idem_swap_try(swap, request_locks, &milliseconds);
+		ErrorData *error = idem_try(request_locks, &(LockRequest){swap, milliseconds});
 
 		if (error == NULL)
 			return;

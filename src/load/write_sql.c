@@ -13,7 +13,6 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
 #include "core/errors.h"
 #include "load/execute.h"
@@ -29,26 +28,6 @@ typedef struct Statement
 	int64 written;
 	int64 strays;
 } Statement;
-
-/* Moves the inserts to a spool that SQL can read. */
-static Tuplestorestate *
-spool_inserts(IdemChanges *changes)
-{
-	Tuplestorestate *spool = idem_spool_create();
-	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "idem inserts", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext previous = MemoryContextSwitchTo(scratch);
-	Datum *values;
-	bool *nulls;
-
-	while (idem_changes_next_insert(changes, &values, &nulls))
-	{
-		tuplestore_putvalues(spool, changes->format->load->desc, values, nulls);
-		MemoryContextReset(scratch);
-	}
-	MemoryContextSwitchTo(previous);
-	MemoryContextDelete(scratch);
-	return spool;
-}
 
 /* Opens a part of the statement. */
 static void
@@ -178,7 +157,7 @@ bool
 idem_write_sql(IdemLoad *load, IdemChanges *changes)
 {
 	Statement statement = {load};
-	Tuplestorestate *inserts = spool_inserts(changes);
+	Tuplestorestate *inserts = idem_changes_spool_inserts(changes);
 	char *sql;
 
 	initStringInfo(&statement.parts);

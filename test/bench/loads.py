@@ -139,7 +139,9 @@ def bench_small_batch(b: Bench) -> None:
 
 def bench_many_partitions(b: Bench) -> None:
     b.sql("CREATE TABLE visits (day date, id int, seconds int, PRIMARY KEY (day, id)) PARTITION BY RANGE (day)")
-    for n, (day, following) in enumerate(b.sql(f"SELECT date {DAY} - n, date {DAY} - n + 1 FROM generate_series(0, 999) n")):
+    for n, (day, following) in enumerate(
+        b.sql(f"SELECT date {DAY} - n, date {DAY} - n + 1 FROM generate_series(0, 999) n")
+    ):
         b.sql(f"CREATE TABLE visits_{n} PARTITION OF visits FOR VALUES FROM (%s) TO (%s)", [day, following])
     day = "SELECT $1 AS day, id, (random() * 1e9)::int AS seconds FROM generate_series(1, 100) id"
     r = b.compare({"replace_partition": f"SELECT idem.replace_partition('visits', '2025-05-12', '{day}')"}, rounds=51)
