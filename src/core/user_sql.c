@@ -28,6 +28,19 @@ typedef struct ResultReceiver
 	Jsonb *value;
 } ResultReceiver;
 
+typedef struct Statement
+{
+	const char *text;
+	bool is_reusable; /* a plain query that will run again, with bounds of type timestamptz */
+	SPIPlanPtr plan;  /* if so, once it has run */
+} Statement;
+
+struct IdemScript
+{
+	List *statements;
+	MemoryContextCallback cleanup;
+};
+
 /* A constant of any type. */
 static Const *
 make_constant(Oid type, Datum value, bool isnull)
@@ -174,30 +187,75 @@ result_ignore(DestReceiver *self)
 {
 }
 
-/* Runs one statement, and returns SPI's code for it.  The hook does not come in an empty ParamListInfo, on which Citus crashes. */
+/* Runs a statement with true parameters, so that its plan serves the next time too. */
 static int
-run_statement(const char *statement, const IdemParams *params, ResultReceiver *result)
+run_reusable(Statement *statement, const IdemParams *params, SPIExecuteOptions *options)
 {
-	SPIPlanPtr plan = SPI_prepare_params(statement, idem_params_setup, unconstify(IdemParams *, params), CURSOR_OPT_PARALLEL_OK);
+	Oid types[] = {TIMESTAMPTZOID, TIMESTAMPTZOID, JSONBOID};
+	Datum values[] = {params->from, params->to, PointerGetDatum(params->params)};
+
+	Assert(params->bound_type == TIMESTAMPTZOID);
+	if (statement->plan == NULL)
+	{
+		SPIPlanPtr plan = SPI_prepare_cursor(statement->text, lengthof(types), types, CURSOR_OPT_PARALLEL_OK);
+
+		SPI_keepplan(plan);
+		statement->plan = plan;
+	}
+
+	options->params = makeParamList(lengthof(types));
+	for (int i = 0; i < (int) lengthof(types); i++)
+		options->params->params[i] = (ParamExternData){values[i], types[i] == JSONBOID && params->params == NULL, PARAM_FLAG_CONST, types[i]};
+	return SPI_execute_plan_extended(statement->plan, options);
+}
+
+/* Runs a statement with constants.  The hook does not come in an empty ParamListInfo, on which Citus crashes. */
+static int
+run_once(const char *text, const IdemParams *params, const SPIExecuteOptions *options)
+{
+	return SPI_execute_plan_extended(SPI_prepare_params(text, idem_params_setup, unconstify(IdemParams *, params), CURSOR_OPT_PARALLEL_OK), options);
+}
+
+/* Runs one statement, and returns SPI's code for it. */
+static int
+run_statement(Statement *statement, const IdemParams *params, ResultReceiver *result)
+{
 	SPIExecuteOptions options = {.dest = &result->receiver};
-	int status = SPI_execute_plan_extended(plan, &options);
+	int status = statement->is_reusable ? run_reusable(statement, params, &options) : run_once(statement->text, params, &options);
 
 	if (status == SPI_ERROR_TRANSACTION)
 		ereport(ERROR,
 				(errcode(ERRCODE_INVALID_TRANSACTION_TERMINATION),
-				 errmsg("sql runs inside the caller's transaction, so remove \"%s\"", idem_excerpt(idem_trim(statement)))));
+				 errmsg("sql runs inside the caller's transaction, so remove \"%s\"", idem_excerpt(idem_trim(statement->text)))));
 	if (status == SPI_ERROR_COPY)
 		ereport(ERROR,
 				(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				 errmsg("sql cannot copy to or from the client: \"%s\"", idem_excerpt(idem_trim(statement)))));
+				 errmsg("sql cannot copy to or from the client: \"%s\"", idem_excerpt(idem_trim(statement->text)))));
 	if (status < 0)
-		elog(ERROR, "could not run \"%s\": %s", statement, SPI_result_code_string(status));
+		elog(ERROR, "could not run \"%s\": %s", statement->text, SPI_result_code_string(status));
 	return status;
 }
 
-/* Runs a script, one statement at a time so that each sees what the last one made. */
-Jsonb *
-idem_run_user_sql(const char *sql, const IdemParams *params)
+/* The statements of a script, none of them reusable. */
+static List *
+make_statements(const char *sql)
+{
+	List *statements = NIL;
+	ListCell *cell;
+
+	foreach(cell, idem_split_user_sql("sql", sql))
+	{
+		Statement *statement = palloc0(sizeof(Statement));
+
+		statement->text = lfirst(cell);
+		statements = lappend(statements, statement);
+	}
+	return statements;
+}
+
+/* Runs statements one at a time, so that each sees what the last one made. */
+static Jsonb *
+run_statements(List *statements, const IdemParams *params)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	Jsonb *value = NULL;
@@ -206,7 +264,7 @@ idem_run_user_sql(const char *sql, const IdemParams *params)
 	ListCell *cell;
 
 	SPI_connect();
-	foreach(cell, idem_split_user_sql("sql", sql))
+	foreach(cell, statements)
 	{
 		ResultReceiver result = {{result_receive, result_startup, result_ignore, result_ignore, DestTuplestore}, caller};
 		int status = run_statement(lfirst(cell), params, &result);
@@ -225,4 +283,53 @@ idem_run_user_sql(const char *sql, const IdemParams *params)
 	idem_summary_begin(&summary);
 	idem_summary_int(&summary, "rows", (int64) rows);
 	return idem_summary_end(&summary);
+}
+
+/* Runs a script once. */
+Jsonb *
+idem_run_user_sql(const char *sql, const IdemParams *params)
+{
+	return run_statements(make_statements(sql), params);
+}
+
+/* Frees a script's plans, which would otherwise last as long as the backend. */
+static void
+free_plans(void *script)
+{
+	ListCell *cell;
+
+	foreach(cell, ((IdemScript *) script)->statements)
+	{
+		Statement *statement = lfirst(cell);
+
+		if (statement->plan != NULL)
+			SPI_freeplan(statement->plan);
+	}
+}
+
+/* Parses a script.  Utility statements are not reused, since some take constants but no parameters. */
+IdemScript *
+idem_script_create(const char *sql)
+{
+	IdemScript *script = palloc(sizeof(IdemScript));
+	ListCell *cell;
+
+	script->statements = make_statements(sql);
+	foreach(cell, script->statements)
+	{
+		Statement *statement = lfirst(cell);
+		Node *raw = linitial_node(RawStmt, idem_parse_user_sql(statement->text, RAW_PARSE_DEFAULT))->stmt;
+
+		statement->is_reusable = IsA(raw, SelectStmt) || IsA(raw, InsertStmt) || IsA(raw, UpdateStmt) || IsA(raw, DeleteStmt);
+	}
+	script->cleanup = (MemoryContextCallback){free_plans, script};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, &script->cleanup);
+	return script;
+}
+
+/* Runs it for one period. */
+Jsonb *
+idem_script_run(IdemScript *script, const IdemParams *params)
+{
+	return run_statements(script->statements, params);
 }

@@ -267,9 +267,9 @@ idem_backfill(PG_FUNCTION_ARGS)
 	backfill.task.commit_follows = true;
 	backfill.stop_on_error = idem_parse_word("on_error", idem_text_arg(fcinfo, 8, "on_error"), on_error_words) == 1;
 
-	/* SQL that does not parse would fail once for each period. */
+	/* SQL that does not parse fails here, and not once for each period. */
 	if (!OidIsValid(backfill.task.target))
-		idem_split_user_sql("sql", backfill.task.sql);
+		backfill.task.script = idem_script_create(backfill.task.sql);
 
 	PreventCommandIfReadOnly("idem.backfill()");
 	backfill.pipeline = idem_pipeline_open(name, false);

@@ -1,5 +1,8 @@
 """Replace and upsert beside the SQL that an expert would write, on one day of a table with two indexes."""
 
+import time
+
+import psycopg2
 from harness import Bench, Result
 
 DAY = "'2026-05-12'"
@@ -97,6 +100,9 @@ def bench_rerun(b: Bench) -> None:
     b.faster("replace, rerun", r["replace_partition"], r["FULL JOIN diff"], goal=3)
     b.at_most("replace, rerun, WAL", r["replace_partition"].wal, 10_000, "B")
     b.faster("upsert, rerun", r["upsert"], r["ON CONFLICT"], goal=5)
+    set_memory(b, 64)
+    spilled = race(b, ["replace_partition"])["replace_partition"]
+    b.note("replace, rerun, time when it spills", spilled.seconds / r["replace_partition"].seconds, "x")
     b.do([*reset(filled=True), WAYS["replace_partition"], WAYS["upsert"]])
     b.at_most("rows that the two reruns wrote or locked", touched_rows(b), 0)
 
@@ -124,6 +130,26 @@ def bench_all_changed(b: Bench) -> None:
     prepare(b, b.rows, 1000)
     r = race(b, ["replace_partition", "DELETE+INSERT"])
     b.faster("everything changed", r["replace_partition"], r["DELETE+INSERT"], goal=0.8)
+
+
+def bench_cancel(b: Bench) -> None:
+    """Stops a rewrite ever later, until one gets through, and times how long each takes to answer."""
+    prepare(b, b.rows, 1000)
+    b.do(reset(filled=True))
+    for name in ("replace_partition", "swap_partition"):
+        delays, seconds = [], 0.05
+        while True:
+            b.sql(f"BEGIN; SET LOCAL statement_timeout = {seconds * 1000:.0f}")
+            start = time.perf_counter()
+            try:
+                b.sql(f"SELECT idem.{name}('orders', {DAY}, 'delivery')")
+                break
+            except psycopg2.errors.QueryCanceled:
+                seconds *= 1.6
+            finally:
+                delays.append(time.perf_counter() - start)
+                b.sql("ROLLBACK")
+        b.at_most(f"{name}, slowest answer to a cancel", max(t - 0.05 * 1.6**n for n, t in enumerate(delays)), 1, "s")
 
 
 def bench_small_batch(b: Bench) -> None:
