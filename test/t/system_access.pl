@@ -131,6 +131,50 @@ for my $view (split /\n/, $admin->query(q{SELECT viewname FROM pg_views WHERE sc
 		"idem.$view shows a stranger nothing, not even through a cheap function");
 }
 
+# Loads with code of their own for reading.  The others, and keys, have regression tests of this.
+my $file = $node->basedir . '/guarded.csv';
+my $loader = 'SET ROLE regress_worker;';
+query($node, <<'SQL', 'plain');
+CREATE TABLE guarded AS SELECT generate_series(1, 4) AS id, 'hidden' AS secret;
+CREATE TABLE copy (id int PRIMARY KEY, secret text);
+ALTER TABLE copy OWNER TO regress_worker;
+ALTER TABLE guarded ENABLE ROW LEVEL SECURITY;
+CREATE POLICY even ON guarded USING (id % 2 = 0);
+GRANT SELECT (id) ON guarded TO regress_worker;
+SQL
+for my $call (q{load_incremental('copy', '%s', 'id')}, q{swap_table('copy', '%s')}, "export_file('$file', '%s')")
+{
+	my ($all, $granted) = map { "$loader TRUNCATE copy; SELECT idem." . $call =~ s/%s/$_/r } 'guarded', 'SELECT id FROM guarded';
+	my ($name) = $call =~ /^(\w+)/;
+
+	is(sqlstate($node, $all, 'plain'), '42501', "$name: a column that is not granted");
+	query($node, $granted, 'plain');
+	is($name eq 'export_file' ? read_file($file) : "id\n" . $admin->query('SELECT id FROM copy ORDER BY id') . "\n",
+		"id\n2\n4\n", "$name: only the rows that the policy shows");
+}
+
+# The background worker is a table's owner, in its triggers and to row security.
+query($node, q{LOAD 'idem'; ALTER SYSTEM SET idem.expiry_interval = '50ms'; SELECT pg_reload_conf(); CREATE DATABASE swept});
+query($node, <<'SQL', 'swept');
+CREATE EXTENSION idem;
+GRANT USAGE ON SCHEMA idem TO regress_stranger;
+GRANT CREATE ON SCHEMA public TO regress_stranger;
+SET ROLE regress_stranger;
+CREATE TABLE events AS SELECT generate_series(1, 2) AS id, date '2000-01-01' AS day;
+CREATE TABLE seen (id int, who name, reads_passwords boolean);
+CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO public.seen VALUES (old.id, current_user, has_table_privilege('pg_authid', 'SELECT'));
+    RETURN NULL;
+END $$;
+CREATE TRIGGER note AFTER DELETE ON events FOR EACH ROW EXECUTE FUNCTION note();
+ALTER TABLE events ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+CREATE POLICY second ON events USING (id = 2);
+SELECT idem.set_ttl('events', '1 day', 'day');
+SQL
+wait_for($node, 'SELECT count(*) > 0 FROM seen', 't', 'swept');
+is(query($node, 'TABLE seen; SELECT id FROM events', 'swept'), "2|regress_stranger|f\n1", 'the worker has only the rights of the owner');
+
 query($node, 'CREATE DATABASE generous');
 is( query($node, <<'SQL', 'generous'), "0\nf\n0", 'default privileges do not reach internal objects');
 ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO regress_stranger, PUBLIC;

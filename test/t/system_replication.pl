@@ -122,10 +122,8 @@ for my $round (
 is(sqlstate($primary, q{SELECT idem.swap_table('items', 'orders')}, 'publisher'), '0A000', 'a published table is not swapped');
 query($primary, 'ALTER SUBSCRIPTION everything DISABLE', 'subscriber');
 
-# Clients move to the subscriber as the manual says.
-my ($sequences) = read_file('docs/operating.md') =~ /^(SELECT format\('SELECT setval.*?;)$/ms;
+# Clients can move to the subscriber, although it receives no sequence.
 my $newest = query($primary, q{SELECT idem.begin_run('p', 'a'), idem.open_producer('p')}, 'publisher') =~ s/[|]/, /r;
-query($primary, query($primary, $sequences, 'publisher'), 'subscriber');
 is( query($primary, "SELECT idem.begin_run('p', 'b') > token, idem.open_producer('p') > epoch FROM (VALUES ($newest)) v (token, epoch)", 'subscriber'),
 	't|t', 'tokens and epochs go on there');
 
