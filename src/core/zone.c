@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -11,9 +12,12 @@
 
 #include "core/args.h"
 #include "core/compat.h"
-#include "core/run_context.h"
 #include "core/scope.h"
 #include "core/zone.h"
+
+/* With Citus: the outermost idem_push_zone in force, unless its subtransaction has aborted. */
+static int outermost_level = 0;
+static SubTransactionId outermost_subtransaction = InvalidSubTransactionId;
 
 /* The second in which an instant lies, since 1970. */
 static pg_time_t
@@ -94,20 +98,27 @@ idem_zone_is_utc(pg_tz *zone)
 	return pg_get_timezone_offset(zone, &offset) && offset == 0;
 }
 
+/* Is Citus installed in this database? */
+static bool
+has_citus(void)
+{
+	return OidIsValid(get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE));
+}
+
 /*
  * Citus's workers evaluate parts of a query, in a zone of their own.  It passes
  * SET LOCAL on to them, but only from a block, and only in a distributed
  * transaction, which an intermediate result starts.  NULL gives them their own
  * zone back.
+ *
+ * Such a transaction cannot be prepared.  That is as well, since Citus does not
+ * forget the SETs of a prepared transaction when their memory is freed.
  */
 static void
 set_workers_zone(pg_tz *zone)
 {
 	IdemScope scope;
 	char *block;
-
-	if (!OidIsValid(get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE)))
-		return;
 
 	SPI_connect();
 	idem_enter_as_extension(&scope);
@@ -120,6 +131,30 @@ set_workers_zone(pg_tz *zone)
 	SPI_finish();
 }
 
+/* An XactCallback. */
+static void
+forget_outermost(XactEvent event, void *arg)
+{
+	outermost_subtransaction = InvalidSubTransactionId;
+}
+
+/* Notes a push, unless it is within another. */
+static void
+note_outermost(int guc_level)
+{
+	static bool watching = false;
+
+	if (!watching)
+		RegisterXactCallback(forget_outermost, NULL);
+	watching = true;
+
+	if (!SubTransactionIsActive(outermost_subtransaction))
+	{
+		outermost_level = guc_level;
+		outermost_subtransaction = GetCurrentSubTransactionId();
+	}
+}
+
 /* Sets TimeZone as a function's SET clause would. */
 int
 idem_push_zone(pg_tz *zone)
@@ -127,16 +162,30 @@ idem_push_zone(pg_tz *zone)
 	int guc_level = NewGUCNestLevel();
 
 	set_config_option("TimeZone", pg_get_timezone_name(zone), PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	set_workers_zone(zone);
+	if (has_citus())
+	{
+		/* Citus writes a period's bounds in our style, and a worker reads them in its own: 06/05 could name another day. */
+		set_config_option("DateStyle", "ISO", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+		note_outermost(guc_level);
+		set_workers_zone(zone);
+	}
 	return guc_level;
 }
 
-/* Restores TimeZone. */
+/* Restores TimeZone.  The workers had ours before if an outer push or the user's SET LOCAL passed it on. */
 void
 idem_pop_zone(int guc_level)
 {
+	const char *propagation;
+
 	AtEOXact_GUC(true, guc_level);
-	set_workers_zone(idem_current_run != NULL ? idem_current_run->zone : NULL);
+	if (guc_level == outermost_level)
+		outermost_subtransaction = InvalidSubTransactionId;
+	if (!has_citus())
+		return;
+
+	propagation = GetConfigOption("citus.propagate_set_commands", false, false);
+	set_workers_zone(SubTransactionIsActive(outermost_subtransaction) || strcmp(propagation, "local") == 0 ? session_timezone : NULL);
 }
 
 /* The offset in force at an instant, and when it is next set anew. */

@@ -13,7 +13,7 @@ extern pg_tz *idem_parse_zone(const char *name);
 extern pg_tz *idem_utc(void);
 extern bool idem_zone_is_utc(pg_tz *zone);
 
-/* Sets TimeZone until idem_pop_zone, or an abort. */
+/* Sets TimeZone, on Citus's workers too, until idem_pop_zone or an abort. */
 extern int idem_push_zone(pg_tz *zone);
 extern void idem_pop_zone(int guc_level);
 

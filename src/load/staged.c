@@ -23,6 +23,7 @@
 #include "core/errors.h"
 #include "core/relation.h"
 #include "core/subtransaction.h"
+#include "core/zone.h"
 #include "load/columns.h"
 #include "load/partition.h"
 #include "load/reader.h"
@@ -75,6 +76,11 @@ begin_staged(IdemLoad *load)
 
 	staged->load = load;
 	staged->distributed = idem_is_distributed(load->relid);
+
+	/* A predicate or a cast must mean on the workers what it means here.  idem_load_end undoes this. */
+	if (staged->distributed && load->zone_level == 0)
+		load->zone_level = idem_push_zone(session_timezone);
+
 	staged->whole = load->slice != NULL && (load->nkeys == 0 || (target->relkind != RELKIND_PARTITIONED_TABLE && target->relhassubclass));
 	staged->may_cascade = load->slice != NULL && load->nkeys > 0 && idem_references_itself(load->target);
 	staged->shape = staged->whole ? whole_shape(load) : load;
@@ -301,6 +307,18 @@ idem_staged_write_and_count(IdemStaged *staged)
 
 	inserts = idem_changes_spool_inserts(changes);
 	error = idem_staged_try(staged, write_changes, inserts);
+
+	/*
+	 * Citus refuses a write that applies a stable function to a column, as
+	 * at::date does.  If the predicate reads only the load's columns, the rows'
+	 * values say as much, and it served only to rule out shards and partitions.
+	 */
+	if (error != NULL && error->sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED && staged->distributed &&
+		load->slice != NULL && !load->slice->check_on_write && !staged->omits_predicate)
+	{
+		staged->omits_predicate = true;
+		error = idem_staged_try(staged, write_changes, inserts);
+	}
 
 	/* Citus inserts by COPY, whose errors lose their SQLSTATE, unless it must return the rows. */
 	if (error != NULL && error->sqlerrcode == ERRCODE_INTERNAL_ERROR && staged->distributed && !staged->returns_rows)

@@ -13,10 +13,11 @@
 typedef struct IdemStaged
 {
 	IdemLoad *load;
-	bool distributed;  /* by Citus */
-	List *foreign;	   /* the foreign tables that are or lie below the target */
-	bool may_cascade;  /* a replace's delete, to other rows of the target */
-	bool returns_rows; /* each INSERT and UPDATE, even if we need only their number */
+	bool distributed;	  /* by Citus */
+	List *foreign;		  /* the foreign tables that are or lie below the target */
+	bool may_cascade;	  /* a replace's delete, to other rows of the target */
+	bool returns_rows;	  /* each INSERT and UPDATE, even if we need only their number */
+	bool omits_predicate; /* each DELETE and UPDATE */
 	IdemDiff *diff;
 
 	/*

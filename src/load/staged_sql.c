@@ -74,15 +74,14 @@ idem_staged_rows(PG_FUNCTION_ARGS)
 
 /*
  * Citus writes constants as our settings say, and its workers read them as
- * theirs do: 05/06 could name another day.  Text in binary form is in the
+ * theirs do (idem_push_zone has seen to dates).  Text in binary form is in the
  * client's encoding, which on the workers is the database's.  Returns a level
  * for AtEOXact_GUC.
  */
 int
 idem_staged_write_exactly(const IdemStaged *staged)
 {
-	const char *settings[][2] = {{"DateStyle", "ISO"},
-								 {"IntervalStyle", "postgres"},
+	const char *settings[][2] = {{"IntervalStyle", "postgres"},
 								 {"extra_float_digits", "1"},
 								 {"client_encoding", GetDatabaseEncodingName()}};
 	int guc_level = NewGUCNestLevel();

@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "foreign/foreign.h"
@@ -57,7 +59,7 @@ join_condition(const IdemStaged *staged, const IdemStagedRows *rows)
 	StringInfo sql = makeStringInfo();
 	Bitmapset *hashable = NULL;
 
-	appendStringInfoString(sql, load->slice != NULL ? load->slice->predicate : "true");
+	appendStringInfoString(sql, load->slice != NULL && !staged->omits_predicate ? load->slice->predicate : "true");
 	idem_sql_append_key_join(sql, load, "idem rows");
 	appendStringInfoString(sql, idem_staged_key_filter(load, rows));
 
@@ -182,6 +184,33 @@ add_deleted_row(TupleTableSlot *row, void *diff)
 	idem_diff_add_source(row->tts_values, row->tts_isnull, false, diff);
 }
 
+/* Rows are put back through the target, which would lose the values of a column that only an inheritance child has. */
+static void
+require_no_wider_child(const IdemLoad *load)
+{
+	ListCell *cell;
+
+	if (load->target->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+		return;
+
+	foreach(cell, find_all_inheritors(load->relid, AccessShareLock, NULL))
+	{
+		Relation child = relation_open(lfirst_oid(cell), NoLock);
+
+		for (int i = 0; i < RelationGetNumberOfAttributes(child); i++)
+		{
+			Form_pg_attribute column = TupleDescAttr(RelationGetDescr(child), i);
+
+			if (!column->attisdropped && get_attnum(load->relid, NameStr(column->attname)) == InvalidAttrNumber)
+				ereport(ERROR,
+						(errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+						 errmsg("cannot delete only some of the identical rows of \"%s\", since they may differ in column \"%s\" of its child \"%s\"; load each child by itself",
+								load->name, NameStr(column->attname), RelationGetRelationName(child))));
+		}
+		relation_close(child, NoLock);
+	}
+}
+
 /*
  * Runs a DELETE that takes all copies of a row, and puts back those that were
  * to stay.  They are the same in every column, so no key refers to them.
@@ -210,6 +239,8 @@ delete_copies(IdemStaged *staged, const char *sql, const IdemStagedRows *rows)
 		idem_diff_add_stored(diff, slot->tts_values, slot->tts_isnull, InvalidOid, &nowhere);
 	}
 	surplus = idem_diff_end(diff);
+	if (surplus->ninserts > 0)
+		require_no_wider_child(staged->load);
 	survivors = idem_changes_spool_inserts(surplus);
 	missed = surplus->ndeletes + insert_rows(staged, rows->shape, survivors, false);
 

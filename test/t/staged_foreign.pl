@@ -116,6 +116,15 @@ SQL
 is(sqlstate($node, q{SELECT idem.replace_where('nodes', 'true', 'SELECT 2 AS id, 1 AS parent')}),
 	'23503', 'a delete may not cascade to a row of the source');
 
+query($node, <<'SQL');
+CREATE TABLE family (n int);
+CREATE TABLE child (extra text) INHERITS (family) USING other_heap;
+INSERT INTO child VALUES (1, 'a'), (1, 'b'), (2, 'c');
+SQL
+is(sqlstate($node, q{SELECT idem.replace_where('family', 'n = 1', 'SELECT 1 AS n')}), '0A000', 'a copy is not put back without the columns of its child');
+is(counts(query($node, q{SELECT idem.replace_where('family', 'n = 1 OR n = 2', 'SELECT 2 AS n')})), '0/0/2/1', 'but all copies can go');
+is(query($node, 'TABLE child'), '2|c', 'and the other rows stay whole');
+
 my ($one, $two) = (session($node), session($node));
 
 $one->query('BEGIN; ' . load('05-20', 1));
