@@ -209,11 +209,15 @@ run_reusable(Statement *statement, const IdemParams *params, SPIExecuteOptions *
 	return SPI_execute_plan_extended(statement->plan, options);
 }
 
-/* Runs a statement with constants.  The hook does not come in an empty ParamListInfo, on which Citus crashes. */
+/* Runs a statement with constants.  The list that carries our hook has a dummy, since Citus crashes on an empty one. */
 static int
-run_once(const char *text, const IdemParams *params, const SPIExecuteOptions *options)
+run_once(const char *text, const IdemParams *params, SPIExecuteOptions *options)
 {
-	return SPI_execute_plan_extended(SPI_prepare_params(text, idem_params_setup, unconstify(IdemParams *, params), CURSOR_OPT_PARALLEL_OK), options);
+	options->params = makeParamList(1);
+	options->params->params[0] = (ParamExternData){.isnull = true, .ptype = TEXTOID};
+	options->params->parserSetup = idem_params_setup;
+	options->params->parserSetupArg = unconstify(IdemParams *, params);
+	return SPI_execute_extended(text, options);
 }
 
 /* Runs one statement, and returns SPI's code for it. */
