@@ -15,6 +15,9 @@ SELECT pg_temp.try('SELECT idem.' || call) FROM unnest(ARRAY[
     $$mark('x', 'k', 'running')$$, $$mark('x', 'k', 'ok', to_jsonb(repeat('x', 17000000)))$$,
     $$enqueue('x', '{a,NULL}')$$, $$begin_run('x', 'k', '0')$$, $$next_runs('x', 0)$$, $$finish_run(0)$$]) call;
 
+-- A template is no key, even where any text is.
+SELECT pg_temp.try($$SELECT idem.run('x', '{{ ds }}', 'SELECT 1')$$);
+
 -- The longest name and key fit, even if they do not compress.
 SELECT idem.run(left(noise, 256), noise, 'SELECT 1') ->> 'status'
 FROM (SELECT string_agg(encode(sha256(int4send(n)), 'hex'), '') FROM generate_series(1, 32) n) s (noise);

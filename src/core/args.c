@@ -127,6 +127,16 @@ idem_check_size(const char *name, Size bytes, Size max_bytes)
 				 errmsg("%s is %zu bytes long, and the limit is %zu", name, bytes, max_bytes)));
 }
 
+/* Raises for a key such as "{{ ds }}". */
+void
+idem_refuse_template(const char *partition_key)
+{
+	if (strstr(partition_key, "{{") != NULL && strstr(partition_key, "}}") != NULL)
+		ereport(ERROR,
+				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				 errmsg("partition_key \"%s\" is a template that was not rendered; pass the value itself", idem_excerpt(partition_key))));
+}
+
 /* The length of the white space that starts here: ASCII's, or what pasting brings along in UTF-8. */
 static int
 space_length(const char *s)

@@ -26,6 +26,7 @@ extern Oid idem_owner_arg(FunctionCallInfo fcinfo, int n, const char *object);
 
 extern text *idem_check_key(Datum value, const char *name, Size max_bytes);
 extern void idem_check_size(const char *name, Size bytes, Size max_bytes);
+extern void idem_refuse_template(const char *partition_key);
 
 extern char *idem_trim(const char *value);
 extern int idem_parse_word(const char *name, const char *value, const char *const *words);

@@ -279,6 +279,9 @@ idem_run(PG_FUNCTION_ARGS)
 	pipeline = idem_pipeline_open(name, true);
 	key = idem_key_parse(pipeline, spelling);
 
+	/* With no grain this would be a key like any other, done after the first day and skipped on every later one. */
+	idem_refuse_template(spelling);
+
 	idem_entry_open(&entry, pipeline, key.text);
 	now = GetCurrentTimestamp();
 	if (!task.force && idem_entry_is_current(&entry, task.version, now))

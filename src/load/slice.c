@@ -85,10 +85,8 @@ read_value(const IdemSlice *slice, const char *text)
 	Oid input;
 	Oid io_param;
 
-	if (strstr(text, "{{") != NULL && strstr(text, "}}") != NULL && slice->type != JSONBOID && !type_is_array(slice->type))
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				 errmsg("partition_key \"%s\" is a template that was not rendered; pass the value itself", idem_excerpt(text))));
+	if (slice->type != JSONBOID && !type_is_array(slice->type))
+		idem_refuse_template(text);
 	getTypeInputInfo(slice->type, &input, &io_param);
 	return OidInputFunctionCall(input, unconstify(char *, text), io_param, -1);
 }

@@ -70,4 +70,7 @@ query($node, "CALL idem.backfill('daily', '2026-05-11', '2026-05-13', \$\$$sourc
 is(query($node, q{SELECT string_agg(status, ' ' ORDER BY partition_key) FROM idem.ledger; SELECT sum(total) FROM sales}),
 	"empty ok empty\n2700", 'a backfill');
 
+query($node, q{CALL idem.backfill('daily', '2026-05-05', '2026-05-13', 'UPDATE sales SET total = total + ($3)::int WHERE day = $1::date', force => true, params => '2')});
+is(query($node, 'SELECT sum(total) FROM sales'), '4500', 'a backfill of plain statements');
+
 done_testing();
