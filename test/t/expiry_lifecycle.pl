@@ -34,7 +34,7 @@ query($node, q{SELECT idem.set_ttl('events', '1 day', 'at')}) for 1 .. 3;
 is(query($node, "SELECT count(*), count(datid) $launchers"), '1|0', 'one launcher, in no database');
 is(query($node, 'SELECT worker_running FROM idem.expiry'), 't', 'the view says that it runs');
 
-# Idle.  The server's own periodic records have no relation and no transaction.
+# Idle.  The server writes periodic records of its own, and any reader may prune a page.
 query($node, q{SELECT idem.create_key_table('keys'); SELECT idem.once('keys', 'live')});
 let_rounds_pass();
 sleep 0.5;
@@ -49,7 +49,7 @@ query($node, 'CHECKPOINT');
 my $records;
 IPC::Run::run([ 'pg_waldump', '-p', $node->data_dir . '/pg_wal', $segment ], \undef, \$records, \my $end_of_wal);
 like($records, qr/CHECKPOINT_ONLINE/, 'the WAL since then can be read');
-unlike($records, qr/rmgr: (?!Standby|XLOG)/, 'idle, it writes no WAL');
+unlike($records, qr/rmgr: (?!Standby|XLOG|Heap2 .* desc: PRUNE)/, 'idle, it writes no WAL');
 
 # The ledger's past attempts go too, but not what they achieved.
 query($node, q{ALTER DATABASE postgres SET idem.history_ttl = -1});
