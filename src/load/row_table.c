@@ -182,7 +182,7 @@ supersede(IdemRowTable *table, Bucket *bucket, const IdemRow *row)
 	else
 	{
 		old->as.source.copies = 0;
-		bucket->row = append(table, row, Max(MAXALIGN(row->size), 2 * capacity));
+		bucket->row = append(table, row, Max((uint32) MAXALIGN(row->size), capacity + capacity));
 	}
 }
 

@@ -50,7 +50,10 @@ begin_slice(IdemLoad *load, const char *partition_by, const char *time_zone)
 	IdemSlice *slice = palloc0(sizeof(IdemSlice));
 	Form_pg_attribute attribute;
 
-	slice->attnum = partition_by != NULL ? idem_parse_column(load->relid, "partition_by", partition_by) : partition_column(load);
+	if (partition_by != NULL)
+		slice->attnum = idem_parse_column(load->relid, "partition_by", partition_by);
+	else
+		slice->attnum = partition_column(load);
 	attribute = TupleDescAttr(RelationGetDescr(load->target), slice->attnum - 1);
 	slice->column = IDEM_NO_COLUMN;
 	slice->type = getBaseType(attribute->atttypid);
