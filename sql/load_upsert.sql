@@ -48,6 +48,21 @@ SELECT pg_temp.try(format('upsert(%L, %L, %L)', 'u', source, key)) FROM (VALUES
     ($$SELECT 'a' AS "Shop", 1 AS item$$, NULL)) v (source, key);
 TABLE u;
 
+-- A source that starts as the table does, and then repeats a key
+CREATE TABLE twice (id int PRIMARY KEY, v int, note text);
+INSERT INTO twice VALUES (1, 1, ''), (2, 1, '');
+SELECT pg_temp.try(format('upsert(%L, %L, version_by => %L)', 'twice', 'TABLE twice UNION ALL VALUES ' || rows, version))
+FROM (VALUES ($$(1, 1, '')$$, NULL), ($$(1, 2, '')$$, NULL), ($$(1, 2, 'longer than the first'), (2, 0, '')$$, 'v')) v (rows, version);
+SELECT * FROM twice ORDER BY id;
+
+-- A spilled batch that is a small part of its table
+CREATE TABLE wide AS SELECT generate_series(1, 30000) AS id, '' AS note;
+ALTER TABLE wide ADD PRIMARY KEY (id);
+ANALYZE wide;
+SET maintenance_work_mem = '1MB';
+SELECT pg_temp.try($$upsert('wide', 'SELECT id * 30 AS id, repeat(''x'', 2000) AS note FROM generate_series(1, 1100) id')$$);
+RESET maintenance_work_mem;
+
 -- A small batch reads a few rows of a large table.
 CREATE TABLE large AS SELECT generate_series(1, 20000) AS id, 0 AS n;
 ALTER TABLE large ADD PRIMARY KEY (id);
@@ -57,4 +72,4 @@ SELECT pg_temp.try($$upsert('large', 'SELECT id * 5000 AS id, 1 AS n FROM genera
 SELECT pg_stat_get_xact_tuples_returned('large'::regclass) - :scanned;
 COMMIT;
 
-DROP TABLE t, u, large;
+DROP TABLE t, u, twice, wide, large;

@@ -74,6 +74,20 @@ scan_sql(const IdemLoad *load, const char *where, bool lock_rows)
 	return sql.data;
 }
 
+/* SQL that is true for the stored rows whose keys are in a spool. */
+static char *
+key_filter(IdemLoad *load, Tuplestorestate *keys)
+{
+	StringInfoData sql;
+
+	idem_sql_register_rows(load, "idem keys", idem_sql_rows_desc(load, 0), keys);
+	initStringInfo(&sql);
+	appendStringInfoString(&sql, "EXISTS (SELECT FROM \"idem keys\" WHERE true");
+	idem_sql_append_key_join(&sql, load, "idem keys");
+	appendStringInfoChar(&sql, ')');
+	return sql.data;
+}
+
 /* Hands a stored row to the comparison. */
 static void
 add_stored_row(TupleTableSlot *row, void *arg)
@@ -88,13 +102,15 @@ add_stored_row(TupleTableSlot *row, void *arg)
 						 (ItemPointer) DatumGetPointer(row->tts_values[ncolumns + 1]));
 }
 
-/* Compares the source with the stored rows. */
+/* Compares the source with the stored rows.  An upsert locks only those that it has a key for. */
 static IdemChanges *
 compare(IdemLoad *load, IdemDiff *diff, const char *where, View view, List **snapshots)
 {
 	StoredScan scan = {load, diff};
-	char *sql = scan_sql(load, where, view == VIEW_LOCKING);
+	Tuplestorestate *keys = load->slice == NULL && (where == NULL || view == VIEW_LOCKING) ? idem_diff_spool_keys(diff) : NULL;
+	char *sql = scan_sql(load, keys != NULL ? key_filter(load, keys) : where, view == VIEW_LOCKING);
 	PlannedStmt *plan = idem_sql_plan(load, sql, false);
+	IdemChanges *changes;
 
 	/*
 	 * Taken after planning, which may wait for a partition.  Kept to the end,
@@ -103,9 +119,16 @@ compare(IdemLoad *load, IdemDiff *diff, const char *where, View view, List **sna
 	if (view != VIEW_PREVIOUS)
 		*snapshots = lappend(*snapshots, RegisterSnapshot(view == VIEW_LATEST ? GetLatestSnapshot() : GetTransactionSnapshot()));
 
-	idem_diff_begin(diff);
-	idem_execute(plan, sql, llast(*snapshots), load->params.tables, add_stored_row, &scan);
-	return idem_diff_end(diff);
+	do
+	{
+		idem_diff_begin(diff);
+		idem_execute(plan, sql, llast(*snapshots), load->params.tables, add_stored_row, &scan);
+		changes = idem_diff_end(diff);
+	} while (changes->is_stale);
+
+	if (keys != NULL)
+		tuplestore_end(keys);
+	return changes;
 }
 
 /* Writes all changes, or raises. */
@@ -189,7 +212,7 @@ may_lock_rows(const IdemLoad *load)
 
 /* Under READ COMMITTED, each attempt gets a new snapshot. */
 static void
-apply_with_retries(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactly_where, List **snapshots)
+apply_with_retries(IdemLoad *load, IdemDiff *diff, const char *where, List **snapshots)
 {
 	ErrorData *error = NULL;
 	uint64 fingerprint = 0;
@@ -198,7 +221,7 @@ apply_with_retries(IdemLoad *load, IdemDiff *diff, const char *where, const char
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++)
 	{
 		bool lock_rows = attempt >= UNLOCKED_ATTEMPTS && may_lock_rows(load);
-		IdemChanges *changes = compare(load, diff, lock_rows ? exactly_where : where, lock_rows ? VIEW_LOCKING : VIEW_STATEMENT, snapshots);
+		IdemChanges *changes = compare(load, diff, where, lock_rows ? VIEW_LOCKING : VIEW_STATEMENT, snapshots);
 
 		if (error == NULL || changes->fingerprint != fingerprint)
 			unseen_keys = 0;
@@ -254,7 +277,7 @@ check_cascades(IdemLoad *load, IdemDiff *diff, const char *where, List **snapsho
 
 /* Compares and writes. */
 void
-idem_apply(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactly_where)
+idem_apply(IdemLoad *load, IdemDiff *diff, const char *where)
 {
 	List *snapshots = NIL;
 	ListCell *cell;
@@ -262,7 +285,7 @@ idem_apply(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactl
 	if (IsolationUsesXactSnapshot())
 		apply_once(load, diff, where, &snapshots);
 	else
-		apply_with_retries(load, diff, where, exactly_where, &snapshots);
+		apply_with_retries(load, diff, where, &snapshots);
 	check_cascades(load, diff, where, &snapshots);
 
 	foreach(cell, snapshots)

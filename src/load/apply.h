@@ -8,9 +8,9 @@
 #include "load/diff.h"
 
 /*
- * "where" selects at least the stored rows that matter, and "exactly_where"
- * no others; it is for when they must be locked.  Sets the load's counts.
+ * "where" selects at least the stored rows that matter.  An upsert may pass
+ * NULL, for those with the source's keys.  Sets the load's counts.
  */
-extern void idem_apply(IdemLoad *load, IdemDiff *diff, const char *where, const char *exactly_where);
+extern void idem_apply(IdemLoad *load, IdemDiff *diff, const char *where);
 
 #endif

@@ -27,6 +27,9 @@ typedef struct IdemChanges
 	/* Of the stored row versions that the changes depend on. */
 	uint64 fingerprint;
 
+	/* The comparison must be made again; see idem_diff_create_lazy. */
+	bool is_stale;
+
 	/* Private.  Inserts are the unpaired rows of "table" or, if changes came out of order, the end of "sort". */
 	TupleTableSlot *slot;
 	Tuplesortstate *sort;

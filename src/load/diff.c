@@ -50,6 +50,7 @@ struct IdemDiff
 	IdemRowFormat *format;
 	Part *all;
 	uint64 source_rows;
+	bool is_unindexed;
 	StringInfoData batch;
 	int batch_rows;
 	MemoryContext batch_context;
@@ -103,6 +104,22 @@ idem_diff_create(const IdemLoad *load, double expected_rows)
 	diff->batch_context = AllocSetContextCreate(CurrentMemoryContext, "idem batch", ALLOCSET_DEFAULT_SIZES);
 	initStringInfo(&diff->batch);
 	PrepareTempTablespaces();
+	return diff;
+}
+
+/*
+ * Starts one that hashes nothing while the rows pair in order: if all do, their
+ * keys are as distinct as the stored ones.  Otherwise a repeated key may turn
+ * up after its first row has paired, and the changes are then stale.
+ */
+IdemDiff *
+idem_diff_create_lazy(const IdemLoad *load, double expected_rows)
+{
+	Form_pg_class target = load->target->rd_rel;
+	bool lazy = idem_row_format(load)->bitwise_key && (target->relkind == RELKIND_PARTITIONED_TABLE || !target->relhassubclass);
+	IdemDiff *diff = idem_diff_create(load, lazy ? IDEM_UNINDEXED : expected_rows);
+
+	diff->is_unindexed = lazy;
 	return diff;
 }
 
@@ -165,7 +182,7 @@ pair(IdemDiff *diff, Part *part, const IdemRow *stored, IdemRow *source)
 	depend_on(diff->changes, stored);
 	source->as.source.paired++;
 	part->unpaired--;
-	diff->expected = idem_row_next(source);
+	diff->expected = idem_row_table_after(part->table, source);
 }
 
 /* Decides what becomes of a stored row, given the source row with its key, if any. */
@@ -200,7 +217,7 @@ flush_batch(IdemDiff *diff, Part *part, Side side)
 	MemoryContext previous = MemoryContextSwitchTo(diff->batch_context);
 	IdemRow *end = (IdemRow *) (diff->batch.data + diff->batch.len);
 
-	if (part->table != NULL)
+	if (part->table != NULL && diff->batch_rows > 0)
 		idem_row_table_prefetch(part->table, &diff->batch);
 
 	for (IdemRow *row = (IdemRow *) diff->batch.data; row < end; row = idem_row_next(row))
@@ -215,7 +232,7 @@ flush_batch(IdemDiff *diff, Part *part, Side side)
 			idem_row_table_add(part->table, row);
 		}
 	}
-	if (side == SOURCE && part->table != NULL && part->depth < MAX_DEPTH && idem_row_table_is_full(part->table))
+	if (side == SOURCE && part->table != NULL && part->depth < MAX_DEPTH && !diff->is_unindexed && idem_row_table_is_full(part->table))
 		spill(diff, part);
 
 	diff->batch.len = 0;
@@ -240,11 +257,30 @@ idem_diff_add_source(Datum *values, bool *nulls, bool deletes, void *arg)
 	IdemDiff *diff = arg;
 	IdemRow *row = idem_row_pack(diff->format, values, nulls, &diff->batch);
 
-	row->hash = idem_row_hash(diff->format, row);
 	row->as.source.copies = 1;
 	row->as.source.position = diff->source_rows++;
 	row->as.source.deletes = deletes;
+	if (diff->is_unindexed)
+	{
+		diff->all->unpaired++;
+		diff->is_unindexed = idem_row_table_append(diff->all->table, row);
+		if (!diff->is_unindexed)
+			idem_row_table_index(diff->all->table);
+		return;
+	}
+	row->hash = idem_row_hash(diff->format, row);
 	add_to_batch(diff, diff->all, SOURCE, row);
+}
+
+/* Makes the index that was put off, now that the rows have not all paired in order. */
+static void
+index_late(IdemDiff *diff)
+{
+	bool has_repeats = idem_row_table_index(diff->all->table);
+
+	diff->is_unindexed = false;
+	idem_row_table_check_ties(diff->all->table);
+	diff->changes->is_stale = has_repeats && diff->load->nkeys > 0 && diff->all->unpaired < (int64) diff->source_rows;
 }
 
 /* Gets a part that has all its source rows ready for the stored ones. */
@@ -313,6 +349,8 @@ idem_diff_add_stored(IdemDiff *diff, const Datum *values, const bool *nulls, Oid
 	row->as.stored.tid = *tid;
 	if (pair_with_expected(diff, diff->all, row))
 		return;
+	if (diff->is_unindexed)
+		index_late(diff);
 	row->hash = idem_row_hash(diff->format, row);
 	add_to_batch(diff, diff->all, STORED, row);
 }
@@ -333,6 +371,55 @@ read_row(BufFile *file, StringInfo batch)
 	return row;
 }
 
+/* Goes back to the start of a file. */
+static void
+rewind_file(const IdemDiff *diff, BufFile *file)
+{
+	if (BufFileSeek(file, 0, 0, SEEK_SET) != 0)
+		ereport(ERROR,
+				(errcode_for_file_access(),
+				 errmsg("could not rewind a temporary file of the load into \"%s\"", diff->load->name)));
+}
+
+/* Adds a row's key to a spool. */
+static void
+spool_key(const IdemDiff *diff, const IdemRow *row, Tuplestorestate *keys)
+{
+	const IdemRowFormat *format = diff->format;
+	MemoryContext previous = MemoryContextSwitchTo(diff->batch_context);
+
+	CHECK_FOR_INTERRUPTS();
+	idem_row_unpack(format, row, format->values[0], format->nulls[0]);
+	for (int i = format->nkey_fields; i < format->nfields; i++)
+		format->nulls[0][format->fields[i].column] = true;
+	tuplestore_putvalues(keys, diff->load->desc, format->values[0], format->nulls[0]);
+	MemoryContextSwitchTo(previous);
+	MemoryContextReset(diff->batch_context);
+}
+
+/* Puts the source's keys where SQL can join them. */
+Tuplestorestate *
+idem_diff_spool_keys(IdemDiff *diff)
+{
+	Tuplestorestate *keys = idem_spool_create();
+	Part *all = diff->all;
+	IdemRowCursor cursor = {0};
+	IdemRow *row;
+
+	flush_batch(diff, all, SOURCE);
+	while (all->table != NULL && (row = idem_row_table_next(all->table, &cursor)) != NULL)
+		spool_key(diff, row, keys);
+	for (int i = 0; i < FAN_OUT; i++)
+	{
+		if (all->files[SOURCE][i] == NULL)
+			continue;
+		rewind_file(diff, all->files[SOURCE][i]);
+		while ((row = read_row(all->files[SOURCE][i], &diff->batch)) != NULL)
+			spool_key(diff, row, keys);
+	}
+	return keys;
+}
+
 /* Hands the rows of a file, if there is one, to a part. */
 static void
 replay(IdemDiff *diff, Part *part, Side side, BufFile *file)
@@ -341,11 +428,7 @@ replay(IdemDiff *diff, Part *part, Side side, BufFile *file)
 
 	if (file == NULL)
 		return;
-	if (BufFileSeek(file, 0, 0, SEEK_SET) != 0)
-		ereport(ERROR,
-				(errcode_for_file_access(),
-				 errmsg("could not rewind a temporary file of the load into \"%s\"", diff->load->name)));
-
+	rewind_file(diff, file);
 	while ((row = read_row(file, &diff->batch)) != NULL)
 	{
 		CHECK_FOR_INTERRUPTS();
@@ -382,6 +465,8 @@ finish_part(IdemDiff *diff, Part *part) /* NOLINT(misc-no-recursion): MAX_DEPTH 
 IdemChanges *
 idem_diff_end(IdemDiff *diff)
 {
+	if (diff->is_unindexed && diff->all->unpaired > 0)
+		index_late(diff);
 	finish_part(diff, diff->all);
 	idem_changes_finish(diff->changes);
 	return diff->changes;

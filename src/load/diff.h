@@ -13,10 +13,14 @@
 typedef struct IdemDiff IdemDiff;
 
 extern IdemDiff *idem_diff_create(const IdemLoad *load, double expected_rows);
+extern IdemDiff *idem_diff_create_lazy(const IdemLoad *load, double expected_rows);
 extern void idem_diff_destroy(IdemDiff *diff);
 
 /* An IdemSourceCallback whose argument is the diff. */
 extern void idem_diff_add_source(Datum *values, bool *nulls, bool deletes, void *arg);
+
+/* The keys of the source, in rows whose other columns are NULL.  Not between begin and end. */
+extern Tuplestorestate *idem_diff_spool_keys(IdemDiff *diff);
 
 extern void idem_diff_begin(IdemDiff *diff);
 extern void idem_diff_add_stored(IdemDiff *diff, const Datum *values, const bool *nulls, Oid table, ItemPointer tid);

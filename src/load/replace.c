@@ -44,7 +44,7 @@ replace_local(IdemLoad *load)
 {
 	IdemSlice *slice = load->slice;
 	IdemReader *reader = idem_reader_plan(load, true);
-	IdemDiff *diff = idem_diff_create(load, reader->plan->planTree->plan_rows);
+	IdemDiff *diff = idem_diff_create_lazy(load, reader->plan->planTree->plan_rows);
 
 	idem_reader_run(reader, idem_diff_add_source, diff);
 	if (slice->label == NULL && load->read > 0)
@@ -55,7 +55,7 @@ replace_local(IdemLoad *load)
 	if (load->read > 0)
 		idem_partitions_ensure(load);
 	if (slice->predicate != NULL)
-		idem_apply(load, diff, slice->predicate, slice->predicate);
+		idem_apply(load, diff, slice->predicate);
 	idem_diff_destroy(diff);
 }
 

@@ -3,11 +3,9 @@
  *		Source rows in memory: one for each key, by hash and in source order.
  *
  * Rows lie one after another in large chunks.  Each chunk ends in a header with
- * no copies, so that whatever idem_row_next gives can be looked at.
+ * no capacity and no copies, whose size is the number of the next chunk.
  */
 #include "postgres.h"
-
-#include <sys/mman.h>
 
 #include "utils/memutils.h"
 
@@ -16,8 +14,8 @@
 #include "load/row_table.h"
 
 #define FIRST_CHUNK_BYTES ((Size) 8 * 1024)
-#define MAX_CHUNK_BYTES ((Size) 32 * 1024 * 1024)
-#define HUGE_PAGE_BYTES ((Size) 2 * 1024 * 1024)
+#define MAX_CHUNK_BYTES ((Size) 4 * 1024 * 1024)
+#define PREFETCH_DISTANCE 16
 
 #ifdef __GNUC__
 #define prefetch(address) __builtin_prefetch(address)
@@ -40,7 +38,6 @@ typedef struct Bucket
 #define SH_EQUAL(table, a, b) idem_row_same_key((table)->private_data, a, b)
 #define SH_STORE_HASH
 #define SH_GET_HASH(table, bucket) ((bucket)->hash)
-#define SH_USE_NONDEFAULT_ALLOCATOR
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
@@ -51,7 +48,8 @@ struct IdemRowTable
 	MemoryContext context;
 	const IdemRowFormat *format;
 	Size budget;
-	buckets_hash *buckets;
+	buckets_hash *buckets; /* NULL until indexed */
+	Size unindexed_rows;
 	List *chunks;
 	Size chunk_bytes; /* of all together */
 	IdemRow *end;	  /* in the last chunk, and the room after its header */
@@ -59,36 +57,7 @@ struct IdemRowTable
 	bool has_ties;
 };
 
-/* Memory that we will soon touch all over.  Faulting it in by small pages would take a fifth of a rerun. */
-static void *
-allocate(MemoryContext context, Size bytes)
-{
-	char *memory = MemoryContextAllocHuge(context, bytes);
-
-#ifdef MADV_HUGEPAGE
-	Size skipped = TYPEALIGN(HUGE_PAGE_BYTES, memory) - (uintptr_t) memory;
-
-	if (bytes >= skipped + HUGE_PAGE_BYTES)
-		(void) madvise(memory + skipped, TYPEALIGN_DOWN(HUGE_PAGE_BYTES, bytes - skipped), MADV_HUGEPAGE);
-#endif
-	return memory;
-}
-
-/* simplehash's allocator. */
-static inline void *
-buckets_allocate(buckets_hash *buckets, Size bytes)
-{
-	return memset(allocate(buckets->ctx, bytes), 0, bytes);
-}
-
-/* And its reverse. */
-static inline void
-buckets_free(buckets_hash *buckets, void *memory)
-{
-	pfree(memory);
-}
-
-/* An empty table that is full at "budget" bytes. */
+/* An empty table that is full at "budget" bytes.  It has no index if no number of rows is expected. */
 IdemRowTable *
 idem_row_table_create(const IdemRowFormat *format, Size budget, double expected_rows)
 {
@@ -101,7 +70,8 @@ idem_row_table_create(const IdemRowFormat *format, Size budget, double expected_
 	table->context = context;
 	table->format = format;
 	table->budget = budget;
-	table->buckets = buckets_create(context, (uint32) expected_rows, unconstify(IdemRowFormat *, format));
+	if (expected_rows != IDEM_UNINDEXED)
+		table->buckets = buckets_create(context, (uint32) expected_rows, unconstify(IdemRowFormat *, format));
 	return table;
 }
 
@@ -151,9 +121,11 @@ append(IdemRowTable *table, const IdemRow *row, uint32 capacity)
 		MemoryContext previous = MemoryContextSwitchTo(table->context);
 		Size usual = Min(Max(table->chunk_bytes, FIRST_CHUNK_BYTES), Min(table->budget / 8, MAX_CHUNK_BYTES));
 
+		if (table->end != NULL)
+			table->end->size = list_length(table->chunks);
 		table->room = Max(needed, usual);
 		table->chunk_bytes += table->room;
-		table->end = allocate(table->context, table->room + IDEM_ROW_HEADER);
+		table->end = MemoryContextAllocHuge(table->context, table->room + IDEM_ROW_HEADER);
 		table->chunks = lappend(table->chunks, table->end);
 		MemoryContextSwitchTo(previous);
 	}
@@ -197,6 +169,7 @@ add_repeat(IdemRowTable *table, Bucket *bucket, const IdemRow *row)
 
 	if (load->nkeys == 0)
 	{
+		first->as.source.paired += row->as.source.paired;
 		first->as.source.copies += row->as.source.copies;
 		if (first->as.source.copies < row->as.source.copies)
 			ereport(ERROR,
@@ -230,6 +203,54 @@ idem_row_table_add(IdemRowTable *table, IdemRow *row)
 		bucket->row = append(table, row, MAXALIGN(row->size));
 }
 
+/* Adds a row to a table with no index, whether or not its key is there.  Returns false if an index might no longer fit. */
+bool
+idem_row_table_append(IdemRowTable *table, const IdemRow *row)
+{
+	append(table, row, row->capacity);
+	return table->chunk_bytes + ++table->unindexed_rows * 2 * sizeof(Bucket) <= Min(table->budget, MaxAllocSize * 4);
+}
+
+/* Hashes the next row, if there is one, and asks the processor for its bucket. */
+static inline void
+hash_ahead(const IdemRowTable *table, IdemRowCursor *cursor)
+{
+	IdemRow *row = idem_row_table_next(table, cursor);
+
+	if (row == NULL)
+		return;
+	row->hash = idem_row_hash(table->format, row);
+	prefetch(&table->buckets->data[row->hash & table->buckets->sizemask]);
+}
+
+/* Makes the table what adding its rows one by one would have.  Returns whether any key came twice. */
+bool
+idem_row_table_index(IdemRowTable *table)
+{
+	IdemRowCursor ahead = {0};
+	IdemRowCursor cursor = {0};
+	bool has_repeats = false;
+	IdemRow *row;
+
+	table->buckets = buckets_create(table->context, (uint32) table->unindexed_rows, unconstify(IdemRowFormat *, table->format));
+	for (int i = 0; i < PREFETCH_DISTANCE; i++)
+		hash_ahead(table, &ahead);
+
+	while ((row = idem_row_table_next(table, &cursor)) != NULL)
+	{
+		bool found;
+		Bucket *bucket = buckets_insert_hash(table->buckets, row, row->hash, &found);
+
+		hash_ahead(table, &ahead);
+		if (!found || bucket->row == row)
+			continue;
+		add_repeat(table, bucket, row);
+		row->as.source.copies = 0;
+		has_repeats = true;
+	}
+	return has_repeats;
+}
+
 /* Is the table over its budget, with more than one key that could be split up? */
 bool
 idem_row_table_is_full(const IdemRowTable *table)
@@ -261,6 +282,15 @@ idem_row_table_find(const IdemRowTable *table, IdemRow *row)
 	Bucket *bucket = buckets_lookup_hash(table->buckets, row, row->hash);
 
 	return bucket != NULL ? bucket->row : NULL;
+}
+
+/* What follows a row: the next one, which may be superseded, or the end of the table. */
+IdemRow *
+idem_row_table_after(const IdemRowTable *table, IdemRow *row)
+{
+	IdemRow *next = idem_row_next(row);
+
+	return likely(next->capacity > 0) || next == table->end ? next : list_nth(table->chunks, (int) next->size);
 }
 
 /* The next row in source order, or NULL. */

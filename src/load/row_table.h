@@ -19,6 +19,12 @@ typedef struct IdemRowCursor
 extern IdemRowTable *idem_row_table_create(const IdemRowFormat *format, Size budget, double expected_rows);
 extern void idem_row_table_destroy(IdemRowTable *table);
 
+/* Given as the expected rows, it puts the index off.  Until then, rows are appended and none can be looked up. */
+#define IDEM_UNINDEXED (-1.0)
+
+extern bool idem_row_table_append(IdemRowTable *table, const IdemRow *row);
+extern bool idem_row_table_index(IdemRowTable *table);
+
 /* A batch is a buffer of hashed rows. */
 extern void idem_row_table_prefetch(const IdemRowTable *table, const StringInfoData *batch);
 extern void idem_row_table_add(IdemRowTable *table, IdemRow *row);
@@ -26,6 +32,7 @@ extern bool idem_row_table_is_full(const IdemRowTable *table);
 extern void idem_row_table_check_ties(const IdemRowTable *table);
 
 extern IdemRow *idem_row_table_find(const IdemRowTable *table, IdemRow *row);
+extern IdemRow *idem_row_table_after(const IdemRowTable *table, IdemRow *row);
 extern IdemRow *idem_row_table_next(const IdemRowTable *table, IdemRowCursor *cursor);
 
 #endif

@@ -28,15 +28,6 @@
 
 PG_FUNCTION_INFO_V1(idem_upsert);
 
-/* The source on its way in.  Its keys are also kept where SQL can join them. */
-typedef struct Batch
-{
-	const IdemLoad *load;
-	IdemDiff *diff;
-	Tuplestorestate *keys;
-	bool *not_key;
-} Batch;
-
 /* Asks for all that the upsert may come to need, so that success does not depend on the batch. */
 static void
 check_privileges(const IdemLoad *load)
@@ -78,34 +69,19 @@ idem_upsert_prepare(IdemLoad *load, List *key, const char *version_argument, con
 	check_privileges(load);
 }
 
-/* Takes in one source row. */
-static void
-add_row(Datum *values, bool *nulls, bool deletes, void *arg)
-{
-	Batch *batch = arg;
-
-	idem_diff_add_source(values, nulls, deletes, batch->diff);
-	tuplestore_putvalues(batch->keys, batch->load->desc, values, batch->not_key);
-}
-
 /* Reads the source.  Where its order decides, neither parallel workers nor a scan that joins another may shuffle it. */
-static void
-read_batch(IdemLoad *load, Batch *batch)
+static IdemDiff *
+read_batch(IdemLoad *load)
 {
 	IdemReader *reader = idem_reader_plan(load, !load->first_wins);
+	IdemDiff *diff = idem_diff_create_lazy(load, reader->plan->planTree->plan_rows);
 	int guc_level = NewGUCNestLevel();
-
-	batch->load = load;
-	batch->diff = idem_diff_create(load, reader->plan->planTree->plan_rows);
-	batch->keys = idem_spool_create();
-	batch->not_key = memset(palloc(load->desc->natts), true, load->desc->natts);
-	for (int i = 0; i < load->nkeys; i++)
-		batch->not_key[load->keys[i].column] = false;
 
 	if (load->first_wins)
 		set_config_option("synchronize_seqscans", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	idem_reader_run(reader, add_row, batch);
+	idem_reader_run(reader, idem_diff_add_source, diff);
 	AtEOXact_GUC(true, guc_level);
+	return diff;
 }
 
 /* Is the batch so large a part of the table that reading all of it is cheaper? */
@@ -124,20 +100,11 @@ prefers_scan(const IdemLoad *load)
 static void
 upsert_local(IdemLoad *load)
 {
-	Batch batch;
-	StringInfoData in_batch;
-
-	read_batch(load, &batch);
-	idem_sql_register_rows(load, "idem keys", idem_sql_rows_desc(load, 0), batch.keys);
-	initStringInfo(&in_batch);
-	appendStringInfoString(&in_batch, "EXISTS (SELECT FROM \"idem keys\" WHERE true");
-	idem_sql_append_key_join(&in_batch, load, "idem keys");
-	appendStringInfoChar(&in_batch, ')');
+	IdemDiff *diff = read_batch(load);
 
 	if (load->read > 0)
-		idem_apply(load, batch.diff, prefers_scan(load) ? "true" : in_batch.data, in_batch.data);
-	idem_diff_destroy(batch.diff);
-	tuplestore_end(batch.keys);
+		idem_apply(load, diff, prefers_scan(load) ? "true" : NULL);
+	idem_diff_destroy(diff);
 }
 
 /* Reads the source, and writes it. */
