@@ -21,7 +21,7 @@
 #include "core/compat.h"
 #include "load/diff.h"
 
-#define BATCH_ROWS 32
+#define BATCH_ROWS 16
 #define BATCH_BYTES (32 * 1024)
 #define FAN_OUT 32
 

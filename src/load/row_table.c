@@ -7,6 +7,8 @@
  */
 #include "postgres.h"
 
+#include <sys/mman.h>
+
 #include "utils/memutils.h"
 
 #include "core/compat.h"
@@ -14,7 +16,8 @@
 #include "load/row_table.h"
 
 #define FIRST_CHUNK_BYTES ((Size) 8 * 1024)
-#define MAX_CHUNK_BYTES ((Size) 4 * 1024 * 1024)
+#define MAX_CHUNK_BYTES ((Size) 1024 * 1024)
+#define PREFAULT_BYTES ((Size) 64 * 1024) /* a multiple of the page size */
 #define PREFETCH_DISTANCE 16
 
 #ifdef __GNUC__
@@ -38,6 +41,7 @@ typedef struct Bucket
 #define SH_EQUAL(table, a, b) idem_row_same_key((table)->private_data, a, b)
 #define SH_STORE_HASH
 #define SH_GET_HASH(table, bucket) ((bucket)->hash)
+#define SH_USE_NONDEFAULT_ALLOCATOR
 #define SH_SCOPE static inline
 #define SH_DECLARE
 #define SH_DEFINE
@@ -56,6 +60,35 @@ struct IdemRowTable
 	Size room;
 	bool has_ties;
 };
+
+/* Memory that we will soon have written all over.  Asking for its pages at once saves a fault for each. */
+static void *
+allocate(MemoryContext context, Size bytes)
+{
+	char *memory = MemoryContextAllocHuge(context, bytes);
+
+#ifdef MADV_POPULATE_WRITE
+	Size skipped = TYPEALIGN(PREFAULT_BYTES, memory) - (uintptr_t) memory;
+
+	if (bytes >= skipped + PREFAULT_BYTES)
+		(void) madvise(memory + skipped, TYPEALIGN_DOWN(PREFAULT_BYTES, bytes - skipped), MADV_POPULATE_WRITE);
+#endif
+	return memory;
+}
+
+/* simplehash's allocator. */
+static inline void *
+buckets_allocate(buckets_hash *buckets, Size bytes)
+{
+	return memset(allocate(buckets->ctx, bytes), 0, bytes);
+}
+
+/* And its reverse. */
+static inline void
+buckets_free(buckets_hash *buckets, void *memory)
+{
+	pfree(memory);
+}
 
 /* An empty table that is full at "budget" bytes.  It has no index if no number of rows is expected. */
 IdemRowTable *
@@ -125,7 +158,7 @@ append(IdemRowTable *table, const IdemRow *row, uint32 capacity)
 			table->end->size = list_length(table->chunks);
 		table->room = Max(needed, usual);
 		table->chunk_bytes += table->room;
-		table->end = MemoryContextAllocHuge(table->context, table->room + IDEM_ROW_HEADER);
+		table->end = allocate(table->context, table->room + IDEM_ROW_HEADER);
 		table->chunks = lappend(table->chunks, table->end);
 		MemoryContextSwitchTo(previous);
 	}
