@@ -37,6 +37,7 @@
 #endif
 
 #if PG_VERSION_NUM < 150000
+#define BTPageGetOpaque(page) ((BTPageOpaque) PageGetSpecialPointer(page))
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)
 #define pg_prng_double(state) ((double) random() / ((double) MAX_RANDOM_VALUE + 1))
 #define make_new_heap(old, tablespace, method, persistence, lockmode) make_new_heap(old, tablespace, persistence, lockmode)
@@ -108,6 +109,7 @@ idem_publication_actions(Relation rel)
 #endif
 
 #if PG_VERSION_NUM < 160000
+#define idem_bt_read_root(index) _bt_getroot(index, BT_READ)
 #define idem_owns_relation(relid, role) pg_class_ownercheck(relid, role)
 #define idem_schema_aclcheck(schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
 #define idem_string_to_names(string) stringToQualifiedNameList(string)
@@ -139,6 +141,7 @@ BufFileReadMaybeEOF(BufFile *file, void *buffer, size_t size, bool eof_ok)
 	return read;
 }
 #else
+#define idem_bt_read_root(index) _bt_getroot(index, NULL, BT_READ)
 #define idem_owns_relation(relid, role) object_ownercheck(RelationRelationId, relid, role)
 #define idem_schema_aclcheck(schema, role, mode) object_aclcheck(NamespaceRelationId, schema, role, mode)
 #define idem_string_to_names(string) stringToQualifiedNameList(string, NULL)

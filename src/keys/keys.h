@@ -20,6 +20,8 @@
 #include "utils/relcache.h"
 #include "utils/uuid.h"
 
+#include "core/compat.h"
+
 /* The columns, in the order in which create_key_table declares them. */
 typedef enum IdemKeyColumn
 {
@@ -152,6 +154,17 @@ typedef struct IdemKeyChange
 	NullableDatum response;
 } IdemKeyChange;
 
+/* Orders two keys, neither of them toasted, byte by byte as the collation "C" does. */
+static inline int
+idem_key_compare(const text *a, const text *b)
+{
+	int a_length = (int) VARSIZE_ANY_EXHDR(a);
+	int b_length = (int) VARSIZE_ANY_EXHDR(b);
+	int order = memcmp(VARDATA_ANY(a), VARDATA_ANY(b), Min(a_length, b_length));
+
+	return order != 0 ? order : a_length - b_length;
+}
+
 /* shape.c */
 typedef struct IdemKeyColumnInfo
 {
@@ -175,6 +188,9 @@ extern void idem_key_serialization_failure(const IdemKeyTable *table, const text
 /* store_direct.c, store_sql.c */
 extern void idem_key_direct_open(IdemKeyTable *table);
 extern void idem_key_sql_open(IdemKeyTable *table);
+
+/* search.c */
+extern bool idem_key_search(Relation index, const text *key, ItemPointer tid);
 
 /* protocol.c */
 extern void idem_key_acquire(IdemKeyTable *table, const IdemKeyClaim *claim, IdemKeyAnswer *answer);

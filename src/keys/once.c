@@ -33,16 +33,9 @@ typedef struct BatchKey
 static inline int
 compare_keys(const BatchKey *a, const BatchKey *b)
 {
-	int a_length;
-	int b_length;
-	int order;
-
 	if (a->prefix != b->prefix)
 		return a->prefix < b->prefix ? -1 : 1;
-	a_length = (int) VARSIZE_ANY_EXHDR(a->key);
-	b_length = (int) VARSIZE_ANY_EXHDR(b->key);
-	order = memcmp(VARDATA_ANY(a->key), VARDATA_ANY(b->key), Min(a_length, b_length));
-	return order != 0 ? order : a_length - b_length;
+	return idem_key_compare(a->key, b->key);
 }
 
 /* Likewise, with repeats in the order of the batch. */

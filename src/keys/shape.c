@@ -8,6 +8,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_collation.h"
 #include "catalog/pg_opfamily.h"
 #include "catalog/pg_type.h"
 #include "nodes/primnodes.h"
@@ -116,7 +117,7 @@ inspect_indexes(Relation rel, IdemKeyShape *shape)
 		if (form->indisprimary && is_btree_on(index, shape->attnums[KEY_COL_KEY]))
 		{
 			shape->key_index = RelationGetRelid(index);
-			if (form->indnatts != 1 || index->rd_opfamily[0] != TEXT_BTREE_FAM_OID)
+			if (form->indnatts != 1 || index->rd_opfamily[0] != TEXT_BTREE_FAM_OID || index->rd_indcollation[0] != C_COLLATION_OID)
 				shape->direct = false;
 		}
 		else if (!OidIsValid(shape->expiry_index) && is_btree_on(index, shape->attnums[KEY_COL_EXPIRES_AT]))

@@ -16,6 +16,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "executor/executor.h"
+#include "pgstat.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -35,66 +36,81 @@ typedef struct DirectState
 	Relation key_index;
 	Relation expiry_index; /* opened at the first write */
 	SnapshotData dirty;
-	IndexScanDesc dirty_scan; /* kept from key to key, or NULL */
-	TupleTableSlot *found;
+	TupleTableSlot *found;	/* made at the first need */
 	uint32 insertion_token; /* of the speculative insertion lock that we hold, or 0 */
+	bool collided;			/* did the last insertion meet its key?  Then the next fetch takes no short cut */
 	int64 fetches;
 	text *ceiling; /* in a long batch: no greater key was in the index; or NULL */
 } DirectState;
 
-/* Puts the key's row, as the scan's snapshot sees it, into state->found. */
-static bool
-probe(DirectState *state, IndexScanDesc scan, text *key)
-{
-	ScanKeyData condition;
-
-	ScanKeyEntryInitialize(&condition, 0, 1, BTEqualStrategyNumber, InvalidOid,
-						   state->key_index->rd_indcollation[0], F_TEXTEQ, PointerGetDatum(key));
-	index_rescan(scan, &condition, 1, NULL, 0);
-	return index_getnext_slot(scan, ForwardScanDirection, state->found);
-}
-
-/*
- * Looks with a dirty snapshot, which sees uncommitted rows, and takes no
- * predicate lock.  One on the index page would make serializable transactions
- * with different keys fail each other, and the primary key already guards the
- * gap.  A row that is updated during the scan may be missed.
- */
-static bool
-probe_dirty(IdemKeyTable *table, text *key)
+/* Returns state->found, which a new key does without. */
+static TupleTableSlot *
+row_slot(IdemKeyTable *table)
 {
 	DirectState *state = table->state;
-	MemoryContext caller = MemoryContextSwitchTo(state->context);
-	bool found;
 
-	if (state->dirty_scan == NULL)
-		state->dirty_scan = idem_index_beginscan(table->rel, state->key_index, &state->dirty, 1);
-	found = probe(state, state->dirty_scan, key);
-	MemoryContextSwitchTo(caller);
-	return found;
+	if (state->found == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(state->context);
+
+		state->found = table_slot_create(table->rel, NULL);
+		MemoryContextSwitchTo(caller);
+	}
+	return state->found;
 }
 
-/* Ends the kept scan.  Its pin on an index page would hold up VACUUM while we wait for someone. */
-static void
-end_dirty_scan(DirectState *state)
+/* Puts the key's row, as a snapshot sees it, into state->found. */
+static bool
+probe(IdemKeyTable *table, text *key, Snapshot snapshot)
 {
-	if (state->dirty_scan != NULL)
-		index_endscan(state->dirty_scan);
-	state->dirty_scan = NULL;
+	DirectState *state = table->state;
+	IndexScanDesc scan = idem_index_beginscan(table->rel, state->key_index, snapshot, 1);
+	ScanKeyData condition;
+	bool found;
+
+	ScanKeyInit(&condition, 1, BTEqualStrategyNumber, F_TEXTEQ, PointerGetDatum(key));
+	index_rescan(scan, &condition, 1, NULL, 0);
+	found = index_getnext_slot(scan, ForwardScanDirection, row_slot(table));
+	index_endscan(scan);
+	return found;
 }
 
 /* Looks with a new snapshot, which sees the latest committed row and never misses it. */
 static bool
 probe_latest(IdemKeyTable *table, text *key)
 {
-	DirectState *state = table->state;
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-	IndexScanDesc scan = idem_index_beginscan(table->rel, state->key_index, snapshot, 1);
-	bool found = probe(state, scan, key);
+	bool found = probe(table, key, snapshot);
 
-	index_endscan(scan);
 	UnregisterSnapshot(snapshot);
 	return found;
+}
+
+/* After a find with the dirty snapshot: is no other transaction writing that row? */
+static bool
+is_settled(const DirectState *state)
+{
+	return !TransactionIdIsValid(state->dirty.xmin) && !TransactionIdIsValid(state->dirty.xmax);
+}
+
+/* Puts the row that an index entry led to into state->found.  True if it is the key's, and settled. */
+static bool
+follow_entry(IdemKeyTable *table, text *key, ItemPointer tid)
+{
+	DirectState *state = table->state;
+	IndexFetchTableData *fetch = table_index_fetch_begin(table->rel);
+	bool call_again = false;
+	bool isnull;
+	bool found = table_index_fetch_tuple(fetch, tid, &state->dirty, row_slot(table), &call_again, NULL);
+
+	table_index_fetch_end(fetch);
+	pgstat_count_index_tuples(state->key_index, 1);
+	if (!found)
+		return false;
+
+	pgstat_count_heap_fetch(state->key_index);
+	return is_settled(state) &&
+		   idem_key_compare(key, DatumGetTextPP(slot_getattr(state->found, KEY_COL_KEY + 1, &isnull))) == 0;
 }
 
 /* The greatest key in the index, dead or alive; NULL if there is none. */
@@ -128,30 +144,33 @@ is_above_ceiling(IdemKeyTable *table, text *key)
 
 	if (++state->fetches == LONG_BATCH)
 		state->ceiling = greatest_key(table);
-	return state->ceiling != NULL &&
-		   DatumGetBool(DirectFunctionCall2Coll(text_gt, state->key_index->rd_indcollation[0],
-												PointerGetDatum(key), PointerGetDatum(state->ceiling)));
+	return state->ceiling != NULL && idem_key_compare(key, state->ceiling) > 0;
 }
 
-/* Finds the key's latest committed row.  If it has none but is being inserted, waits to see. */
+/*
+ * Finds the key's latest committed row.  If it has none but is being inserted,
+ * waits to see.
+ *
+ * A dirty snapshot sees uncommitted rows, and takes no predicate lock.  One on
+ * the index page would make serializable transactions with different keys fail
+ * each other, and the primary key already guards the gap.  Such a scan may miss
+ * a row that is updated meanwhile.
+ */
 static bool
-find_latest(IdemKeyTable *table, text *key, bool will_insert)
+scan_for_latest(IdemKeyTable *table, text *key, bool will_insert)
 {
 	DirectState *state = table->state;
 
-	while (probe_dirty(table, key))
+	while (probe(table, key, &state->dirty))
 	{
 		TransactionId inserter = state->dirty.xmin;
 		ItemPointerData tid = state->found->tts_tid;
 
-		if (!TransactionIdIsValid(inserter) && !TransactionIdIsValid(state->dirty.xmax))
-			return true;
-		if (probe_latest(table, key))
+		if (is_settled(state) || probe_latest(table, key))
 			return true;
 		if (!will_insert || !TransactionIdIsValid(inserter))
 			return false;
 
-		end_dirty_scan(state);
 		ExecClearTuple(state->found);
 		if (state->dirty.speculativeToken != 0)
 			SpeculativeInsertionWait(inserter, state->dirty.speculativeToken);
@@ -162,13 +181,34 @@ find_latest(IdemKeyTable *table, text *key, bool will_insert)
 	return !will_insert && probe_latest(table, key);
 }
 
+/* The same, without a scan for a key that is plainly new or plainly there. */
+static bool
+find_latest(IdemKeyTable *table, text *key, bool will_insert)
+{
+	DirectState *state = table->state;
+
+	if (!state->collided)
+	{
+		ItemPointerData tid;
+
+		if (will_insert && is_above_ceiling(table, key))
+			return false;
+		if (!idem_key_search(state->key_index, key, &tid) && will_insert)
+			return false;
+		if (ItemPointerIsValid(&tid) && follow_entry(table, key, &tid))
+			return true;
+	}
+	state->collided = false;
+	return scan_for_latest(table, key, will_insert);
+}
+
 /* See IdemKeyStore. */
 static bool
 direct_fetch(IdemKeyTable *table, text *key, bool will_insert, IdemKeyRow *row)
 {
 	DirectState *state = table->state;
 
-	if ((will_insert && is_above_ceiling(table, key)) || !find_latest(table, key, will_insert))
+	if (!find_latest(table, key, will_insert))
 		return false;
 
 	/* Reading it again under the transaction's snapshot also takes the row's predicate lock. */
@@ -260,6 +300,7 @@ direct_insert(IdemKeyTable *table, const IdemKeyRow *row)
 	{
 		heap_abort_speculative(table->rel, &tuple->t_self);
 		release_insertion_lock(state);
+		state->collided = true;
 
 		/* Someone else is adding keys up here too. */
 		state->ceiling = NULL;
@@ -282,7 +323,6 @@ direct_update(IdemKeyTable *table, const IdemKeyRow *old, const IdemKeyRow *row)
 
 	CheckCmdReplicaIdentity(table->rel, CMD_UPDATE);
 	open_expiry_index(table);
-	end_dirty_scan(state);
 	ExecStoreHeapTuple(form_tuple(table, row), slot, true);
 
 	/* state->found pins the old row's page.  This waits for whoever is changing that row. */
@@ -307,8 +347,8 @@ direct_close(IdemKeyTable *table)
 	DirectState *state = table->state;
 
 	release_insertion_lock(state);
-	end_dirty_scan(state);
-	ExecDropSingleTupleTableSlot(state->found);
+	if (state->found != NULL)
+		ExecDropSingleTupleTableSlot(state->found);
 	if (state->expiry_index != NULL)
 		index_close(state->expiry_index, NoLock);
 	index_close(state->key_index, NoLock);
@@ -324,7 +364,6 @@ idem_key_direct_open(IdemKeyTable *table)
 
 	state->context = CurrentMemoryContext;
 	state->key_index = index_open(table->shape.key_index, RowExclusiveLock);
-	state->found = table_slot_create(table->rel, NULL);
 	InitDirtySnapshot(state->dirty);
 
 	table->store = &store;

@@ -118,6 +118,27 @@ for my $path ('direct', 'SQL')
 	storm("$path path, heartbeats", 'CALL beat()');
 }
 
+# Long keys come and go, so that pages split and are deleted under the searches for the keys that stay.
+query($node, <<'SQL');
+DROP TABLE keys;
+SELECT idem.create_key_table('keys');
+CREATE FUNCTION long_key(n bigint) RETURNS text LANGUAGE sql
+    RETURN (SELECT string_agg(md5(n || '.' || i), '') FROM generate_series(1, 15) i);
+CREATE TABLE staying AS SELECT long_key(-n) AS key FROM generate_series(1, 40) n;
+SELECT count(idem.once('keys', key)) FROM staying;
+SQL
+storm('searches among splits and deletions', <<'SCRIPT');
+\if :client_id = 0
+DELETE FROM keys WHERE key NOT IN (TABLE staying);
+VACUUM (INDEX_CLEANUP on, TRUNCATE off) keys;
+\elif :client_id < 3
+SELECT 1 / bool_and(idem.once('keys', long_key(nextval('tick'))))::int FROM generate_series(1, 30);
+\else
+SELECT 1 / (NOT bool_or(idem.once('keys', key)) AND pg_current_xact_id_if_assigned() IS NULL)::int
+FROM staying, generate_series(1, 10);
+\endif
+SCRIPT
+
 # Indexes come and go under a connection that has used the table directly.
 query($node, q{DROP TABLE keys; SELECT idem.create_key_table('keys')});
 my ($user, $admin) = (session($node), session($node));
