@@ -92,19 +92,27 @@ destroy_part(Part *part)
 	pfree(part);
 }
 
-/* Starts a comparison. */
-IdemDiff *
-idem_diff_create(const IdemLoad *load, double expected_rows)
+/* A comparison with no rows.  It is lazy only if equal keys are identical ones. */
+static IdemDiff *
+create_diff(const IdemLoad *load, double expected_rows, bool may_be_lazy)
 {
 	IdemDiff *diff = palloc0(sizeof(IdemDiff));
 
 	diff->load = load;
 	diff->format = idem_row_format(load);
-	diff->all = create_part(diff, 0, expected_rows);
+	diff->is_unindexed = may_be_lazy && diff->format->bitwise_key;
+	diff->all = create_part(diff, 0, diff->is_unindexed ? IDEM_UNINDEXED : expected_rows);
 	diff->batch_context = AllocSetContextCreate(CurrentMemoryContext, "idem batch", ALLOCSET_DEFAULT_SIZES);
 	initStringInfo(&diff->batch);
 	PrepareTempTablespaces();
 	return diff;
+}
+
+/* Starts a comparison. */
+IdemDiff *
+idem_diff_create(const IdemLoad *load, double expected_rows)
+{
+	return create_diff(load, expected_rows, false);
 }
 
 /*
@@ -116,11 +124,9 @@ IdemDiff *
 idem_diff_create_lazy(const IdemLoad *load, double expected_rows)
 {
 	Form_pg_class target = load->target->rd_rel;
-	bool lazy = idem_row_format(load)->bitwise_key && (target->relkind == RELKIND_PARTITIONED_TABLE || !target->relhassubclass);
-	IdemDiff *diff = idem_diff_create(load, lazy ? IDEM_UNINDEXED : expected_rows);
 
-	diff->is_unindexed = lazy;
-	return diff;
+	/* A unique index does not span the children of plain inheritance. */
+	return create_diff(load, expected_rows, target->relkind == RELKIND_PARTITIONED_TABLE || !target->relhassubclass);
 }
 
 /* Ends it. */
