@@ -36,6 +36,13 @@
 #include "varatt.h"
 #endif
 
+/* No version has a name for this. */
+#ifdef __GNUC__
+#define idem_prefetch(address) __builtin_prefetch(address)
+#else
+#define idem_prefetch(address) ((void) 0)
+#endif
+
 #if PG_VERSION_NUM < 150000
 #define BTPageGetOpaque(page) ((BTPageOpaque) PageGetSpecialPointer(page))
 #define MarkGUCPrefixReserved(prefix) EmitWarningsOnPlaceholders(prefix)

@@ -21,6 +21,7 @@
 #include "storage/spin.h"
 #include "utils/timestamp.h"
 
+#include "core/background.h"
 #include "core/launcher.h"
 
 #define RESTART_SECONDS 2
@@ -81,19 +82,11 @@ attach(void)
 	return shared != NULL;
 }
 
-/* On a standby the postmaster holds the launcher back until promotion. */
+/* The launcher is the same, whether it starts at boot or on first use. */
 static BackgroundWorker
 describe_launcher(void)
 {
-	return (BackgroundWorker){
-		.bgw_name = "idem launcher",
-		.bgw_type = "idem launcher",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = RESTART_SECONDS,
-		.bgw_library_name = "idem",
-		.bgw_function_name = "idem_launcher_main",
-	};
+	return idem_describe_worker("idem launcher", "idem_launcher_main", RESTART_SECONDS);
 }
 
 /* Register the launcher unless someone has.  False if no worker slot is free. */

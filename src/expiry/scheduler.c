@@ -25,6 +25,7 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "core/background.h"
 #include "core/launcher.h"
 #include "core/settings.h"
 #include "expiry/visit.h"
@@ -228,17 +229,7 @@ is_busy(Oid oid)
 static bool
 run_worker(dsm_segment *segment)
 {
-	BackgroundWorker worker = {
-		.bgw_name = "idem worker",
-		.bgw_type = "idem worker",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "idem",
-		.bgw_function_name = "idem_worker_main",
-		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
-		.bgw_notify_pid = MyProcPid,
-	};
+	BackgroundWorker worker = idem_describe_task("idem worker", "idem_worker_main", segment);
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), IDEM_VISIT_KILL_MS);
 	BackgroundWorkerHandle *handle;
 	pid_t pid;

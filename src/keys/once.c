@@ -148,7 +148,7 @@ idem_once_each(PG_FUNCTION_ARGS)
 	{
 		/* In sorted order the keys lie all over the array. */
 		if (i + 1 < count)
-			__builtin_prefetch(keys[i + 1].key);
+			idem_prefetch(keys[i + 1].key);
 		if (i == 0 || compare_keys(&keys[i - 1], &keys[i]) != 0)
 			is_new[keys[i].position] = take_once(&table, keys[i].key);
 		MemoryContextReset(per_key);

@@ -68,8 +68,8 @@ search_page(Relation index, const text *key, Page page, OffsetNumber first, bool
 		int order;
 
 		/* Either of these is next. */
-		__builtin_prefetch(entry_at(page, (low + middle) / 2));
-		__builtin_prefetch(entry_at(page, Min((middle + 1 + high) / 2, high - 1)));
+		idem_prefetch(entry_at(page, (low + middle) / 2));
+		idem_prefetch(entry_at(page, Min((middle + 1 + high) / 2, high - 1)));
 
 		order = compare_with_entry(index, key, entry_at(page, middle));
 		*equal |= order == 0;
@@ -101,8 +101,8 @@ step_down(Relation index, Buffer parent, BlockNumber child)
 	buffer = ReadBuffer(index, child);
 	page = BufferGetPage(buffer);
 	for (int at = 0; at < PAGE_FRONT_BYTES; at += CACHE_LINE_BYTES)
-		__builtin_prefetch(page + at);
-	__builtin_prefetch(page + BLCKSZ - CACHE_LINE_BYTES);
+		idem_prefetch(page + at);
+	idem_prefetch(page + BLCKSZ - CACHE_LINE_BYTES);
 
 	_bt_lockbuf(index, buffer, BT_READ);
 	_bt_checkpage(index, buffer);

@@ -19,6 +19,7 @@
 #include "utils/timestamp.h"
 
 #include "core/args.h"
+#include "core/background.h"
 #include "core/compat.h"
 #include "ledger/ledger.h"
 
@@ -169,17 +170,7 @@ start_worker(dsm_segment *segment)
 	TimestampTz now = GetCurrentTimestamp();
 	TimestampTz deadline = now < shortage_until ? now : TimestampTzPlusMilliseconds(now, SLOT_WAIT_MS);
 	BackgroundWorkerHandle *handle;
-	BackgroundWorker worker = {
-		.bgw_name = "idem run recorder",
-		.bgw_type = "idem run recorder",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-		.bgw_start_time = BgWorkerStart_RecoveryFinished,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "idem",
-		.bgw_function_name = "idem_recorder_main",
-		.bgw_main_arg = UInt32GetDatum(dsm_segment_handle(segment)),
-		.bgw_notify_pid = MyProcPid,
-	};
+	BackgroundWorker worker = idem_describe_task("idem run recorder", "idem_recorder_main", segment);
 
 	while (!RegisterDynamicBackgroundWorker(&worker, &handle))
 	{

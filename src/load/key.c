@@ -73,11 +73,11 @@ use_index(IdemLoad *load, Relation index)
 {
 	load->key_index = RelationGetRelid(index);
 	load->nkeys = index->rd_index->indnkeyatts;
-	load->keys = palloc0(sizeof(IdemKeyColumn) * load->nkeys);
+	load->keys = palloc0(sizeof(IdemLoadKey) * load->nkeys);
 
 	for (int i = 0; i < load->nkeys; i++)
 	{
-		IdemKeyColumn *key = &load->keys[i];
+		IdemLoadKey *key = &load->keys[i];
 		Oid type = index->rd_opcintype[i];
 		Oid hash;
 

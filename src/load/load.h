@@ -26,7 +26,7 @@ typedef enum IdemOnEmpty
 } IdemOnEmpty;
 
 /* A column of the key by which source rows pair with stored ones. */
-typedef struct IdemKeyColumn
+typedef struct IdemLoadKey
 {
 	int column;
 	Oid equality; /* the unique index's operator and collation */
@@ -34,7 +34,7 @@ typedef struct IdemKeyColumn
 	bool bitwise; /* compare bytes; the two functions are not set */
 	FmgrInfo equal;
 	FmgrInfo hash;
-} IdemKeyColumn;
+} IdemLoadKey;
 
 typedef struct IdemLoad
 {
@@ -65,7 +65,7 @@ typedef struct IdemLoad
 	/* Set in key.c; none if rows pair by content. */
 	Oid key_index;
 	int nkeys;
-	IdemKeyColumn *keys;
+	IdemLoadKey *keys;
 
 	int64 read;
 	int64 inserted;

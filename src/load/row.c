@@ -239,7 +239,7 @@ idem_row_hash(const IdemRowFormat *format, const IdemRow *row)
 
 	for (int i = 0; i < format->nkey_fields; i++)
 	{
-		IdemKeyColumn *key = &format->load->keys[i];
+		IdemLoadKey *key = &format->load->keys[i];
 		uint32 length;
 		const char *bytes = read_field(&format->fields[i], &at, &length);
 
@@ -268,7 +268,7 @@ idem_row_keys_equivalent(const IdemRowFormat *format, const IdemRow *a, const Id
 	for (int i = 0; i < format->nkey_fields; i++)
 	{
 		const IdemRowField *field = &format->fields[i];
-		IdemKeyColumn *key = &format->load->keys[i];
+		IdemLoadKey *key = &format->load->keys[i];
 		uint32 a_length;
 		uint32 b_length;
 		const char *a_bytes = read_field(field, &a_at, &a_length);

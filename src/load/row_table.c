@@ -20,12 +20,6 @@
 #define PREFAULT_BYTES ((Size) 64 * 1024) /* a multiple of the page size */
 #define PREFETCH_DISTANCE 16
 
-#ifdef __GNUC__
-#define prefetch(address) __builtin_prefetch(address)
-#else
-#define prefetch(address) ((void) 0)
-#endif
-
 typedef struct Bucket
 {
 	IdemRow *row;
@@ -126,7 +120,7 @@ idem_row_table_prefetch(const IdemRowTable *table, const StringInfoData *batch)
 	IdemRow *end = (IdemRow *) (batch->data + batch->len);
 
 	for (IdemRow *row = (IdemRow *) batch->data; row < end; row = idem_row_next(row))
-		prefetch(&buckets->data[row->hash & buckets->sizemask]);
+		idem_prefetch(&buckets->data[row->hash & buckets->sizemask]);
 
 	for (IdemRow *row = (IdemRow *) batch->data; row < end; row = idem_row_next(row))
 	{
@@ -134,8 +128,8 @@ idem_row_table_prefetch(const IdemRowTable *table, const StringInfoData *batch)
 		{
 			if (buckets->data[i].hash == row->hash)
 			{
-				prefetch(buckets->data[i].row);
-				prefetch((char *) buckets->data[i].row + IDEM_ROW_HEADER + row->size - 1);
+				idem_prefetch(buckets->data[i].row);
+				idem_prefetch((char *) buckets->data[i].row + IDEM_ROW_HEADER + row->size - 1);
 				break;
 			}
 		}
@@ -253,7 +247,7 @@ hash_ahead(const IdemRowTable *table, IdemRowCursor *cursor)
 	if (row == NULL)
 		return;
 	row->hash = idem_row_hash(table->format, row);
-	prefetch(&table->buckets->data[row->hash & table->buckets->sizemask]);
+	idem_prefetch(&table->buckets->data[row->hash & table->buckets->sizemask]);
 }
 
 /* Makes the table what adding its rows one by one would have.  Returns whether any key came twice. */

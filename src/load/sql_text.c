@@ -54,7 +54,7 @@ idem_sql_append_key_join(StringInfo sql, const IdemLoad *load, const char *rows)
 {
 	for (int i = 0; i < load->nkeys; i++)
 	{
-		const IdemKeyColumn *key = &load->keys[i];
+		const IdemLoadKey *key = &load->keys[i];
 		Oid type = TupleDescAttr(load->desc, key->column)->atttypid;
 
 		appendStringInfoString(sql, " AND ");

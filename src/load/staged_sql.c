@@ -207,7 +207,7 @@ idem_staged_key_filter(IdemLoad *load, const IdemStagedRows *rows)
 	initStringInfo(&sql);
 	for (int i = 0; i < load->nkeys && tuplestore_tuple_count(rows->spool) <= MAX_LISTED_KEYS; i++)
 	{
-		const IdemKeyColumn *key = &load->keys[i];
+		const IdemLoadKey *key = &load->keys[i];
 		Form_pg_attribute column = TupleDescAttr(load->desc, key->column);
 		Oid type = column->atttypid;
 
