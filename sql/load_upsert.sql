@@ -55,6 +55,28 @@ SELECT pg_temp.try(format('upsert(%L, %L, version_by => %L)', 'twice', 'TABLE tw
 FROM (VALUES ($$(1, 1, '')$$, NULL), ($$(1, 2, '')$$, NULL), ($$(1, 2, 'longer than the first'), (2, 0, '')$$, 'v')) v (rows, version);
 SELECT * FROM twice ORDER BY id;
 
+-- A write fails and is tried again.  At some of these sizes the source fits in memory only until it is indexed.
+CREATE TABLE filled AS SELECT id, id AS email, '' AS note FROM generate_series(1, 930) id;
+ALTER TABLE filled ADD PRIMARY KEY (id), ADD UNIQUE (email);
+SELECT DISTINCT left(pg_temp.try(format('upsert(%L, %L)', 'filled', $$
+    SELECT id, CASE id WHEN 7 THEN 800 ELSE id END AS email, repeat('x', 1100) AS note FROM generate_series(1, 930) id $$)), 5)
+FROM generate_series(1100, 1200, 4) kb WHERE set_config('maintenance_work_mem', kb::text, true) <> '';
+
+-- A longer version keeps its turn among the inserts.
+CREATE TABLE numbered (n serial, LIKE twice INCLUDING ALL);
+SELECT pg_temp.try(format('upsert(%L, %L, version_by => %L)', 'numbered',
+                          $$SELECT * FROM (VALUES (1, 1, ''), (1, 2, 'longer than the first'), (2, 1, '')) s (id, v, note)$$, 'v'));
+SELECT n, id, v FROM numbered ORDER BY n;
+
+-- While a key is deferred, the stored rows may repeat it as the source does.
+CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, note text);
+BEGIN;
+INSERT INTO deferred VALUES (1, 'a'), (1, 'b');
+SELECT pg_temp.try($$upsert('deferred', 'TABLE deferred')$$);
+UPDATE deferred SET note = 'a';
+SELECT pg_temp.try($$replace_where('deferred', 'true', 'TABLE deferred')$$);
+COMMIT;
+
 -- A spilled batch that is a small part of its table
 CREATE TABLE wide AS SELECT generate_series(1, 30000) AS id, '' AS note;
 ALTER TABLE wide ADD PRIMARY KEY (id);
@@ -72,4 +94,4 @@ SELECT pg_temp.try($$upsert('large', 'SELECT id * 5000 AS id, 1 AS n FROM genera
 SELECT pg_stat_get_xact_tuples_returned('large'::regclass) - :scanned;
 COMMIT;
 
-DROP TABLE t, u, twice, wide, large;
+DROP TABLE t, u, twice, filled, numbered, deferred, wide, large;

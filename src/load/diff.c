@@ -124,9 +124,10 @@ IdemDiff *
 idem_diff_create_lazy(const IdemLoad *load, double expected_rows)
 {
 	Form_pg_class target = load->target->rd_rel;
+	bool has_children = target->relkind != RELKIND_PARTITIONED_TABLE && target->relhassubclass;
 
-	/* A unique index does not span the children of plain inheritance. */
-	return create_diff(load, expected_rows, target->relkind == RELKIND_PARTITIONED_TABLE || !target->relhassubclass);
+	/* A unique index does not span the children of plain inheritance, nor hold while it is deferred. */
+	return create_diff(load, expected_rows, !has_children && !load->key_is_deferrable);
 }
 
 /* Ends it. */
@@ -163,7 +164,11 @@ spill(const IdemDiff *diff, Part *part)
 	IdemRow *row;
 
 	while ((row = idem_row_table_next(part->table, &cursor)) != NULL)
+	{
+		/* Indexing can fill a table after rows have paired.  Nothing resets those in a file. */
+		row->as.source.paired = 0;
 		write_row(diff, part, SOURCE, row);
+	}
 	idem_row_table_destroy(part->table);
 	part->table = NULL;
 }

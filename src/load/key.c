@@ -72,6 +72,7 @@ static void
 use_index(IdemLoad *load, Relation index)
 {
 	load->key_index = RelationGetRelid(index);
+	load->key_is_deferrable = !index->rd_index->indimmediate;
 	load->nkeys = index->rd_index->indnkeyatts;
 	load->keys = palloc0(sizeof(IdemLoadKey) * load->nkeys);
 

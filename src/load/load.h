@@ -64,6 +64,7 @@ typedef struct IdemLoad
 
 	/* Set in key.c; none if rows pair by content. */
 	Oid key_index;
+	bool key_is_deferrable;
 	int nkeys;
 	IdemLoadKey *keys;
 

@@ -166,9 +166,13 @@ append(IdemRowTable *table, const IdemRow *row, uint32 capacity)
 	return copy;
 }
 
-/* Puts a newer version in the place of a row.  Room doubles, so a key's many versions waste little. */
+/*
+ * Puts a newer version in the place of a row.  One that does not fit there
+ * stays where it is, if that is in the table.  Otherwise it gets double the
+ * room, so that a key's many versions waste little.
+ */
 static void
-supersede(IdemRowTable *table, Bucket *bucket, const IdemRow *row)
+supersede(IdemRowTable *table, Bucket *bucket, IdemRow *row, bool is_in_table)
 {
 	IdemRow *old = bucket->row;
 	uint32 capacity = old->capacity;
@@ -181,13 +185,13 @@ supersede(IdemRowTable *table, Bucket *bucket, const IdemRow *row)
 	else
 	{
 		old->as.source.copies = 0;
-		bucket->row = append(table, row, Max((uint32) MAXALIGN(row->size), capacity + capacity));
+		bucket->row = is_in_table ? row : append(table, row, Max((uint32) MAXALIGN(row->size), capacity + capacity));
 	}
 }
 
 /* Decides between two source rows with one key. */
 static void
-add_repeat(IdemRowTable *table, Bucket *bucket, const IdemRow *row)
+add_repeat(IdemRowTable *table, Bucket *bucket, IdemRow *row, bool is_in_table)
 {
 	const IdemLoad *load = table->format->load;
 	IdemRow *first = bucket->row;
@@ -211,7 +215,7 @@ add_repeat(IdemRowTable *table, Bucket *bucket, const IdemRow *row)
 
 	order = idem_row_compare_versions(table->format, row, first);
 	if (order > 0)
-		supersede(table, bucket, row);
+		supersede(table, bucket, row, is_in_table);
 	else if (order == 0)
 		first->as.source.tied = table->has_ties = true;
 }
@@ -225,7 +229,7 @@ idem_row_table_add(IdemRowTable *table, IdemRow *row)
 
 	table->has_ties |= row->as.source.tied;
 	if (found)
-		add_repeat(table, bucket, row);
+		add_repeat(table, bucket, row, false);
 	else
 		bucket->row = append(table, row, MAXALIGN(row->size));
 }
@@ -250,7 +254,7 @@ hash_ahead(const IdemRowTable *table, IdemRowCursor *cursor)
 	idem_prefetch(&table->buckets->data[row->hash & table->buckets->sizemask]);
 }
 
-/* Makes the table what adding its rows one by one would have.  Returns whether any key came twice. */
+/* Indexes the rows, and keeps those that adding them one by one would have.  Returns whether any key came twice. */
 bool
 idem_row_table_index(IdemRowTable *table)
 {
@@ -269,10 +273,11 @@ idem_row_table_index(IdemRowTable *table)
 		Bucket *bucket = buckets_insert_hash(table->buckets, row, row->hash, &found);
 
 		hash_ahead(table, &ahead);
-		if (!found || bucket->row == row)
+		if (!found)
 			continue;
-		add_repeat(table, bucket, row);
-		row->as.source.copies = 0;
+		add_repeat(table, bucket, row, true);
+		if (bucket->row != row)
+			row->as.source.copies = 0;
 		has_repeats = true;
 	}
 	return has_repeats;
