@@ -69,5 +69,26 @@ SELECT count(*), sum(hours)::int FROM (
     SELECT hours FROM seen JOIN idem.ledger ON (pipeline, partition_key) = (way, tag)
     GROUP BY day, hours, tag, result HAVING count(DISTINCT way) = 2) agreeing;
 
+-- A plan is given up when a name or a literal comes to mean something else.
+CREATE SCHEMA earlier;
+CREATE TABLE origin AS SELECT 'public' AS name;
+CREATE TABLE meant (day timestamptz, name text, began timestamptz, midnight timestamptz);
+CREATE UNIQUE INDEX ON meant (day) WHERE day >= '2020-01-01';
+SET search_path = earlier, public;
+SELECT count(idem.define_pipeline('meaning', 'day'));
+CALL idem.backfill('meaning', '2020-02-01', '2020-02-10', $$
+    SELECT set_config('timezone', CASE WHEN $1 < '2020-02-08 00:00Z' THEN 'UTC' ELSE 'Asia/Tokyo' END, true);
+    INSERT INTO meant VALUES ($1) ON CONFLICT (day) WHERE day >= $1 DO NOTHING;
+    UPDATE meant SET name = (TABLE origin) WHERE day = $1;
+    UPDATE meant SET began = 'now' WHERE day = $1;
+    UPDATE meant SET midnight = '2020-01-01 00:00' WHERE day = $1;
+    CREATE TABLE IF NOT EXISTS earlier.origin AS SELECT 'earlier' AS name;
+    CREATE TEMP TABLE stage (n int) ON COMMIT DROP;
+    SELECT * FROM jsonb_populate_recordset(NULL::stage, '[{"n": 1}]') $$);
+SELECT name, extract(hour FROM midnight AT TIME ZONE 'UTC')::int AS hour, count(DISTINCT began)
+FROM meant GROUP BY 1, 2 ORDER BY 1, 2;
+RESET search_path;
+
 SELECT count(idem.drop_pipeline(pipeline)) FROM idem.status;
-DROP TABLE t, seen;
+DROP TABLE t, seen, meant, origin, earlier.origin;
+DROP SCHEMA earlier;
