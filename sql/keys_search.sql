@@ -85,6 +85,7 @@ CREATE UNIQUE INDEX adopted_key ON adopted (key);
 INSERT INTO adopted (key) SELECT NULL FROM generate_series(1, 2000);
 DELETE FROM adopted;
 ALTER TABLE adopted ADD PRIMARY KEY USING INDEX adopted_key;
+SELECT count(*) FROM idem.once_each('adopted', ARRAY(SELECT key FROM samples WHERE n <= 100));
 SELECT count(*) FROM samples WHERE idem.once('adopted', key);
 SELECT * FROM repeat_all('adopted');
 

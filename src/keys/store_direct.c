@@ -5,7 +5,7 @@
  * It is used only for a table with exactly the columns and indexes that
  * create_key_table gives, and nothing else that the executor would attend to
  * (see shape.c).  Reading a key locks no row, so it takes no transaction id and
- * writes no WAL.
+ * writes no WAL of its own.
  */
 #include "postgres.h"
 
@@ -100,6 +100,7 @@ follow_entry(IdemKeyTable *table, text *key, ItemPointer tid)
 	DirectState *state = table->state;
 	IndexFetchTableData *fetch = table_index_fetch_begin(table->rel);
 	bool call_again = false;
+	Datum stored;
 	bool isnull;
 	bool found = table_index_fetch_tuple(fetch, tid, &state->dirty, row_slot(table), &call_again, NULL);
 
@@ -108,25 +109,28 @@ follow_entry(IdemKeyTable *table, text *key, ItemPointer tid)
 	if (!found)
 		return false;
 
+	/* The search left no pin on the index, so VACUUM may have given this place to another key's row. */
 	pgstat_count_heap_fetch(state->key_index);
-	return is_settled(state) &&
-		   idem_key_compare(key, DatumGetTextPP(slot_getattr(state->found, KEY_COL_KEY + 1, &isnull))) == 0;
+	stored = slot_getattr(state->found, KEY_COL_KEY + 1, &isnull);
+	return is_settled(state) && !isnull && idem_key_compare(key, DatumGetTextPP(stored)) == 0;
 }
 
-/* The greatest key in the index, dead or alive; NULL if there is none. */
+/* The greatest key in the index, dead or alive; NULL if there is none, or if the last entry is older than NOT NULL. */
 static text *
 greatest_key(IdemKeyTable *table)
 {
 	DirectState *state = table->state;
 	MemoryContext caller = MemoryContextSwitchTo(state->context);
 	IndexScanDesc scan = idem_index_beginscan(table->rel, state->key_index, &state->dirty, 0);
-	text *key = NULL;
-	bool isnull;
+	Datum last = (Datum) 0;
+	bool isnull = true;
+	text *key;
 
 	scan->xs_want_itup = true;
 	index_rescan(scan, NULL, 0, NULL, 0);
 	if (index_getnext_tid(scan, BackwardScanDirection) != NULL)
-		key = DatumGetTextPCopy(index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull));
+		last = index_getattr(scan->xs_itup, 1, scan->xs_itupdesc, &isnull);
+	key = isnull ? NULL : DatumGetTextPCopy(last);
 	index_endscan(scan);
 	MemoryContextSwitchTo(caller);
 	return key;
