@@ -47,6 +47,18 @@ SELECT idem.set_ttl('events', '1 day', 'at');
 ROLLBACK;
 TABLE policies;
 
+-- No policy reaches keys through a partition or a parent.  The rows of a key table's child are not keys.
+BEGIN;
+CREATE TABLE split (LIKE keys INCLUDING ALL) PARTITION BY HASH (key);
+CREATE TABLE split_0 PARTITION OF split FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+SELECT idem.create_key_table('split');
+CREATE TABLE parent (lease_until timestamptz);
+ALTER TABLE keys INHERIT parent;
+CREATE TABLE child () INHERITS (keys);
+SELECT try(format('SELECT idem.set_ttl(%L, %L, %L)', target, '0', 'lease_until'))
+FROM unnest('{split_0,parent,child}'::text[]) target;
+ROLLBACK;
+
 -- Saying the same again writes nothing, and a change rolls back.
 SELECT idem.set_ttl('events', '1 day', ' AT ');
 BEGIN;

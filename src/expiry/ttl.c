@@ -7,6 +7,8 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/catalog.h"
+#include "catalog/partition.h"
+#include "catalog/pg_inherits.h"
 #include "executor/spi.h"
 #include "nodes/parsenodes.h"
 #include "storage/proc.h"
@@ -67,6 +69,27 @@ refuse_key_table(const IdemPolicy *policy)
 				 errmsg("\"%s\" is a key table: set its ttl with idem.create_key_table", get_rel_name(policy->target))));
 }
 
+/* Raises if a policy on this table would reach the keys of another: as its partition, or as its parent. */
+static void
+refuse_shared_keys(Oid target)
+{
+	List *relatives = list_delete_first(find_all_inheritors(target, NoLock, NULL));
+	ListCell *cell;
+
+	if (get_rel_relispartition(target))
+		relatives = list_concat(relatives, get_partition_ancestors(target));
+	foreach(cell, relatives != NIL ? idem_policies_in_force() : NIL)
+	{
+		const IdemPolicy *other = lfirst(cell);
+
+		if (other->key_table && list_member_oid(relatives, other->target))
+			ereport(ERROR,
+					(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					 errmsg("\"%s\" cannot have a ttl: it shares rows with key table \"%s\"",
+							get_rel_name(target), get_rel_name(other->target))));
+	}
+}
+
 /* Does the old policy, if any, already say all that the new one does? */
 static bool
 says_the_same(const IdemPolicy *old, const IdemPolicy *policy)
@@ -91,7 +114,10 @@ put_in_force(IdemPolicy *policy)
 	if (says_the_same(old, policy))
 		return;
 	if (!policy->key_table)
+	{
 		refuse_key_table(old);
+		refuse_shared_keys(policy->target);
+	}
 
 	policy->total_deleted = old ? old->total_deleted : 0;
 	idem_policy_remove(policy->target);
