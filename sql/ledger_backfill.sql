@@ -79,9 +79,10 @@ SELECT count(idem.define_pipeline('meaning', 'day'));
 CALL idem.backfill('meaning', '2020-02-01', '2020-02-10', $$
     SELECT set_config('timezone', CASE WHEN $1 < '2020-02-08 00:00Z' THEN 'UTC' ELSE 'Asia/Tokyo' END, true);
     INSERT INTO meant VALUES ($1) ON CONFLICT (day) WHERE day >= $1 DO NOTHING;
-    UPDATE meant SET name = (TABLE origin) WHERE day = $1;
     UPDATE meant SET began = 'now' WHERE day = $1;
-    UPDATE meant SET midnight = '2020-01-01 00:00' WHERE day = $1;
+    UPDATE meant SET midnight = '2020-01-01 00:00' WHERE day = $1 $$);
+CALL idem.backfill('meaning', '2020-02-01', '2020-02-10', force => true, sql => $$
+    UPDATE meant SET name = (TABLE origin) WHERE day = $1;
     CREATE TABLE IF NOT EXISTS earlier.origin AS SELECT 'earlier' AS name;
     CREATE TEMP TABLE stage (n int) ON COMMIT DROP;
     SELECT * FROM jsonb_populate_recordset(NULL::stage, '[{"n": 1}]') $$);

@@ -15,6 +15,7 @@
 
 #include "core/args.h"
 #include "core/compat.h"
+#include "core/meaning.h"
 #include "core/summary.h"
 #include "core/user_sql.h"
 
@@ -33,8 +34,8 @@ typedef struct Statement
 {
 	const char *text;
 	bool is_reusable; /* a plain query that will run again, with bounds of type timestamptz */
-	Query *meaning;	  /* if so, what it was found to mean when it first ran */
-	SPIPlanPtr plan;
+	SPIPlanPtr plan;  /* if so, once it has run */
+	IdemMeaning meaning;
 } Statement;
 
 struct IdemScript
@@ -189,43 +190,6 @@ result_ignore(DestReceiver *self)
 {
 }
 
-/* Does a query name a partial index for ON CONFLICT?  The planner needs constants to match its condition. */
-static bool
-infers_partial_index(const Query *query)
-{
-	ListCell *cell;
-
-	foreach(cell, query->cteList)
-	{
-		const Query *part = castNode(Query, lfirst_node(CommonTableExpr, cell)->ctequery);
-
-		if (part->onConflict != NULL && part->onConflict->arbiterWhere != NULL)
-			return true;
-	}
-	return query->onConflict != NULL && query->onConflict->arbiterWhere != NULL;
-}
-
-/*
- * Would one plan do what planning afresh does?  The plan cache does not notice
- * a table that now hides another, nor a literal such as 'now' or one that
- * depends on a setting.  Analysing again does, at a fraction of planning's cost.
- */
-static bool
-can_reuse(Statement *statement)
-{
-	static const IdemParams any_period = {.bound_type = TIMESTAMPTZOID};
-	Query *meaning = idem_analyze_user_sql(statement->text, &any_period);
-
-	if (statement->meaning == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(statement));
-
-		statement->meaning = copyObject(meaning);
-		MemoryContextSwitchTo(caller);
-	}
-	return equal(meaning, statement->meaning) && !infers_partial_index(meaning);
-}
-
 /* Runs a statement with true parameters, so that its plan serves the next time too. */
 static int
 run_reusable(Statement *statement, const IdemParams *params, SPIExecuteOptions *options)
@@ -266,7 +230,7 @@ run_statement(Statement *statement, const IdemParams *params, ResultReceiver *re
 	SPIExecuteOptions options = {.dest = &result->receiver};
 	int status;
 
-	statement->is_reusable = statement->is_reusable && can_reuse(statement);
+	statement->is_reusable = statement->is_reusable && idem_meaning_holds(&statement->meaning, statement->text, GetMemoryChunkContext(statement));
 	status = statement->is_reusable ? run_reusable(statement, params, &options) : run_once(statement->text, params, &options);
 	if (status == SPI_ERROR_TRANSACTION)
 		ereport(ERROR,
