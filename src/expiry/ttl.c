@@ -69,24 +69,31 @@ refuse_key_table(const IdemPolicy *policy)
 				 errmsg("\"%s\" is a key table: set its ttl with idem.create_key_table", get_rel_name(policy->target))));
 }
 
-/* Raises if a policy on this table would reach the keys of another: as its partition, or as its parent. */
-static void
-refuse_shared_keys(Oid target)
+/* Would a policy on a table delete another table's keys: as its parent, or as its partition? */
+static bool
+reaches_keys(Oid table, Oid keys)
 {
-	List *relatives = list_delete_first(find_all_inheritors(target, NoLock, NULL));
+	return list_member_oid(find_all_inheritors(table, NoLock, NULL), keys) ||
+		   (get_rel_relispartition(table) && list_member_oid(get_partition_ancestors(table), keys));
+}
+
+/* Raises if a new policy and another table's would do that between them, whichever is the key table's. */
+static void
+refuse_shared_keys(const IdemPolicy *policy)
+{
 	ListCell *cell;
 
-	if (get_rel_relispartition(target))
-		relatives = list_concat(relatives, get_partition_ancestors(target));
-	foreach(cell, relatives != NIL ? idem_policies_in_force() : NIL)
+	foreach(cell, idem_policies_in_force())
 	{
 		const IdemPolicy *other = lfirst(cell);
+		Oid table = policy->key_table ? other->target : policy->target;
+		Oid keys = policy->key_table ? policy->target : other->target;
 
-		if (other->key_table && list_member_oid(relatives, other->target))
+		if (other->key_table != policy->key_table && table != keys && reaches_keys(table, keys))
 			ereport(ERROR,
 					(errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					 errmsg("\"%s\" cannot have a ttl: it shares rows with key table \"%s\"",
-							get_rel_name(target), get_rel_name(other->target))));
+					 errmsg("\"%s\" cannot have a ttl of its own: it shares rows with key table \"%s\"",
+							get_rel_name(table), get_rel_name(keys))));
 	}
 }
 
@@ -114,10 +121,8 @@ put_in_force(IdemPolicy *policy)
 	if (says_the_same(old, policy))
 		return;
 	if (!policy->key_table)
-	{
 		refuse_key_table(old);
-		refuse_shared_keys(policy->target);
-	}
+	refuse_shared_keys(policy);
 
 	policy->total_deleted = old ? old->total_deleted : 0;
 	idem_policy_remove(policy->target);
