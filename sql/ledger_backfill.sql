@@ -88,8 +88,26 @@ CALL idem.backfill('meaning', '2020-02-01', '2020-02-10', force => true, sql => 
     SELECT * FROM jsonb_populate_recordset(NULL::stage, '[{"n": 1}]') $$);
 SELECT name, extract(hour FROM midnight AT TIME ZONE 'UTC')::int AS hour, count(DISTINCT began)
 FROM meant GROUP BY 1, 2 ORDER BY 1, 2;
+
+-- The same for a literal behind a view and a function, and one whose type depends on the search path.
+CREATE FUNCTION stamp() RETURNS timestamptz LANGUAGE sql STABLE AS $$ SELECT timestamptz 'now' $$;
+CREATE VIEW stamped AS SELECT stamp();
+CREATE TABLE earlier.log (at text);
+CREATE TABLE public.log (at timestamptz);
+CALL idem.backfill('meaning', '2020-02-01', '2020-02-10', force => true, sql => $$
+    UPDATE meant SET began = (TABLE stamped) WHERE day = $1;
+    SELECT set_config('search_path', 'public', true) WHERE extract(day FROM $1) > 3;
+    INSERT INTO log VALUES ('now') $$);
+SELECT (SELECT count(DISTINCT began) FROM meant), (SELECT count(DISTINCT at) FROM public.log);
+
+-- $3 stays a constant, which the planner needs here.
+CREATE TABLE docs (doc jsonb);
+CREATE UNIQUE INDEX ON docs ((doc->>'id'));
+CALL idem.backfill('meaning', '2020-02-01', '2020-02-10', force => true, params => '{"key": "id"}', sql => $$
+    INSERT INTO docs VALUES (jsonb_build_object('id', $1)) ON CONFLICT ((doc->>($3->>'key'))) DO NOTHING $$);
+SELECT count(*) FROM docs;
 RESET search_path;
 
 SELECT count(idem.drop_pipeline(pipeline)) FROM idem.status;
-DROP TABLE t, seen, meant, origin, earlier.origin;
-DROP SCHEMA earlier;
+DROP TABLE t, seen, meant, origin, log;
+DROP SCHEMA earlier CASCADE;

@@ -8,9 +8,14 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -58,20 +63,34 @@ has_unstable_literal(Node *node, void *context) /* NOLINT(misc-no-recursion): th
 	return expression_tree_walker(node, has_unstable_literal, context);
 }
 
-/* Does a query name a partial index for ON CONFLICT?  The planner needs constants to match its condition. */
+/* Is this a user's function in SQL?  The planner may put its body, literals and all, into the plan. */
 static bool
-infers_partial_index(const Query *query)
+may_be_inlined(Oid function, void *context)
 {
-	ListCell *cell;
+	HeapTuple tuple = function >= FirstNormalObjectId ? SearchSysCache1(PROCOID, ObjectIdGetDatum(function)) : NULL;
+	bool is_sql;
 
-	foreach(cell, query->cteList)
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	is_sql = ((Form_pg_proc) GETSTRUCT(tuple))->prolang == SQLlanguageId;
+	ReleaseSysCache(tuple);
+	return is_sql;
+}
+
+/* Is there such a function, or an ON CONFLICT whose partial index the planner can match only against constants? */
+static bool
+needs_fresh_plan(Node *node, void *context) /* NOLINT(misc-no-recursion): as above */
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
 	{
-		const Query *part = castNode(Query, lfirst_node(CommonTableExpr, cell)->ctequery);
+		Query *query = castNode(Query, node);
 
-		if (part->onConflict != NULL && part->onConflict->arbiterWhere != NULL)
-			return true;
+		return query->commandType == CMD_UTILITY || (query->onConflict != NULL && query->onConflict->arbiterWhere != NULL) ||
+			   query_tree_walker(query, needs_fresh_plan, context, 0);
 	}
-	return query->onConflict != NULL && query->onConflict->arbiterWhere != NULL;
+	return check_functions_in_node(node, may_be_inlined, context) || expression_tree_walker(node, needs_fresh_plan, context);
 }
 
 /*
@@ -82,17 +101,22 @@ bool
 idem_meaning_holds(IdemMeaning *meaning, const char *statement, MemoryContext context)
 {
 	static const IdemParams any_period = {.bound_type = TIMESTAMPTZOID};
+	List *search_path = fetch_search_path(true);
 	uint64 changes_before;
 	Query *query;
 
 	if (name_changes == 0)
 		watch_names();
+	if (meaning->query != NULL && !equal(search_path, meaning->search_path))
+		return false;
 	if (meaning->name_changes == name_changes && !meaning->has_unstable_literal)
 		return true;
 
 	changes_before = name_changes;
 	query = idem_analyze_user_sql(statement, &any_period);
-	if (query->commandType == CMD_UTILITY || infers_partial_index(query))
+
+	/* Views, defaults and policies bring functions of their own. */
+	if (query->commandType == CMD_UTILITY || needs_fresh_plan((Node *) QueryRewrite(copyObject(query)), NULL))
 		return false;
 	if (meaning->query == NULL)
 	{
@@ -100,6 +124,7 @@ idem_meaning_holds(IdemMeaning *meaning, const char *statement, MemoryContext co
 
 		meaning->has_unstable_literal = has_unstable_literal((Node *) query, NULL);
 		meaning->query = copyObject(query);
+		meaning->search_path = list_copy(search_path);
 		MemoryContextSwitchTo(caller);
 	}
 	if (!equal(query, meaning->query))

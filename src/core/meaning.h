@@ -12,6 +12,7 @@ typedef struct IdemMeaning
 {
 	Query *query;
 	bool has_unstable_literal;
+	List *search_path;
 	uint64 name_changes; /* as of the last analysis */
 } IdemMeaning;
 

@@ -33,8 +33,9 @@ typedef struct ResultReceiver
 typedef struct Statement
 {
 	const char *text;
-	bool is_reusable; /* a plain query that will run again, with bounds of type timestamptz */
-	SPIPlanPtr plan;  /* if so, once it has run */
+	bool is_reusable;  /* a plain query that will run again, with bounds of type timestamptz */
+	SPIPlanPtr plan;   /* if so, once it has run */
+	IdemParams params; /* for the plan, whenever it is analysed anew */
 	IdemMeaning meaning;
 } Statement;
 
@@ -190,25 +191,48 @@ result_ignore(DestReceiver *self)
 {
 }
 
-/* Runs a statement with true parameters, so that its plan serves the next time too. */
+/* Turns $1 and $2 into true parameters.  $3 is the same for every period, and stays a constant. */
+static Node *
+resolve_reusable_param(ParseState *pstate, ParamRef *ref)
+{
+	Param *bound;
+
+	if (ref->number != 1 && ref->number != 2)
+		return resolve_param(pstate, ref);
+	bound = makeNode(Param);
+	bound->paramkind = PARAM_EXTERN;
+	bound->paramid = ref->number;
+	bound->paramtype = TIMESTAMPTZOID;
+	bound->paramtypmod = -1;
+	bound->location = ref->location;
+	return (Node *) bound;
+}
+
+/* The ParserSetupHook for that. */
+static void
+reusable_params_setup(ParseState *pstate, void *params)
+{
+	idem_params_setup(pstate, params);
+	pstate->p_paramref_hook = resolve_reusable_param;
+}
+
+/* Runs a statement so that its plan serves the next period too. */
 static int
 run_reusable(Statement *statement, const IdemParams *params, SPIExecuteOptions *options)
 {
-	Oid types[] = {TIMESTAMPTZOID, TIMESTAMPTZOID, JSONBOID};
-	Datum values[] = {params->from, params->to, PointerGetDatum(params->params)};
-
 	Assert(params->bound_type == TIMESTAMPTZOID);
+	statement->params = *params;
 	if (statement->plan == NULL)
 	{
-		SPIPlanPtr plan = SPI_prepare_cursor(statement->text, lengthof(types), types, CURSOR_OPT_PARALLEL_OK);
+		SPIPlanPtr plan = SPI_prepare_params(statement->text, reusable_params_setup, &statement->params, CURSOR_OPT_PARALLEL_OK);
 
 		SPI_keepplan(plan);
 		statement->plan = plan;
 	}
 
-	options->params = makeParamList(lengthof(types));
-	for (int i = 0; i < (int) lengthof(types); i++)
-		options->params->params[i] = (ParamExternData){values[i], types[i] == JSONBOID && params->params == NULL, PARAM_FLAG_CONST, types[i]};
+	options->params = makeParamList(2);
+	options->params->params[0] = (ParamExternData){params->from, false, PARAM_FLAG_CONST, TIMESTAMPTZOID};
+	options->params->params[1] = (ParamExternData){params->to, false, PARAM_FLAG_CONST, TIMESTAMPTZOID};
 	return SPI_execute_plan_extended(statement->plan, options);
 }
 
