@@ -9,6 +9,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/objectaddress.h"
+#include "catalog/partition.h"
 #include "foreign/foreign.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -51,6 +52,20 @@ idem_qualified_name(Oid relid)
 	if (name == NULL)
 		report_missing(relid);
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)), name);
+}
+
+/* Is a table a partition of another, at any depth? */
+bool
+idem_is_partition_of(Oid relid, Oid ancestor)
+{
+	return get_rel_relispartition(relid) && list_member_oid(get_partition_ancestors(relid), ancestor);
+}
+
+/* May other tables inherit from this one?  Partitions do not count, since its unique indexes span them. */
+bool
+idem_may_have_children(Relation rel)
+{
+	return rel->rd_rel->relkind != RELKIND_PARTITIONED_TABLE && rel->rd_rel->relhassubclass;
 }
 
 /* Citus lists all its tables, reference and managed local ones too, in pg_dist_partition. */

@@ -19,6 +19,8 @@ extern bool idem_is_distributed(Oid relid);
 /* Is this a plain heap whose rows are all in its own storage? */
 extern bool idem_rows_are_local(Relation rel);
 
+extern bool idem_is_partition_of(Oid relid, Oid ancestor);
+extern bool idem_may_have_children(Relation rel);
 extern bool idem_is_postgres_fdw(Oid relid);
 extern bool idem_references_itself(Relation table);
 

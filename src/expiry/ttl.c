@@ -7,7 +7,6 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/catalog.h"
-#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "executor/spi.h"
 #include "nodes/parsenodes.h"
@@ -73,8 +72,7 @@ refuse_key_table(const IdemPolicy *policy)
 static bool
 reaches_keys(Oid table, Oid keys)
 {
-	return list_member_oid(find_all_inheritors(table, NoLock, NULL), keys) ||
-		   (get_rel_relispartition(table) && list_member_oid(get_partition_ancestors(table), keys));
+	return list_member_oid(find_all_inheritors(table, NoLock, NULL), keys) || idem_is_partition_of(table, keys);
 }
 
 /* Raises if a new policy and another table's would do that between them, whichever is the key table's. */

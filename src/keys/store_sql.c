@@ -22,6 +22,7 @@
 #include "utils/timestamp.h"
 
 #include "core/compat.h"
+#include "core/relation.h"
 #include "keys/keys.h"
 
 #define COLUMNS "key, completed, attempt, expires_at, lease_until, token, request, status_code, response"
@@ -223,7 +224,7 @@ idem_key_sql_open(IdemKeyTable *table)
 	memset(&key, 0, sizeof(key));
 	namestrcpy(&key.schema, get_namespace_name(RelationGetNamespace(table->rel)));
 	namestrcpy(&key.table, RelationGetRelationName(table->rel));
-	key.only = table->rel->rd_rel->relkind == RELKIND_RELATION && table->rel->rd_rel->relhassubclass;
+	key.only = idem_may_have_children(table->rel);
 	entry = hash_search(plan_cache, &key, HASH_ENTER, &found);
 	if (!found)
 		memset(entry->plans, 0, sizeof(entry->plans));

@@ -19,6 +19,7 @@
 #include "utils/memutils.h"
 
 #include "core/compat.h"
+#include "core/relation.h"
 #include "load/diff.h"
 
 #define BATCH_ROWS 16
@@ -123,11 +124,8 @@ idem_diff_create(const IdemLoad *load, double expected_rows)
 IdemDiff *
 idem_diff_create_lazy(const IdemLoad *load, double expected_rows)
 {
-	Form_pg_class target = load->target->rd_rel;
-	bool has_children = target->relkind != RELKIND_PARTITIONED_TABLE && target->relhassubclass;
-
 	/* A unique index does not span the children of plain inheritance, nor hold while it is deferred. */
-	return create_diff(load, expected_rows, !has_children && !load->key_is_deferrable);
+	return create_diff(load, expected_rows, !idem_may_have_children(load->target) && !load->key_is_deferrable);
 }
 
 /* Ends it. */

@@ -71,7 +71,6 @@ static IdemStaged *
 begin_staged(IdemLoad *load)
 {
 	IdemStaged *staged = palloc0(sizeof(IdemStaged));
-	Form_pg_class target = load->target->rd_rel;
 	ListCell *cell;
 
 	staged->load = load;
@@ -81,7 +80,7 @@ begin_staged(IdemLoad *load)
 	if (staged->distributed && load->zone_level == 0)
 		load->zone_level = idem_push_zone(session_timezone);
 
-	staged->whole = load->slice != NULL && (load->nkeys == 0 || (target->relkind != RELKIND_PARTITIONED_TABLE && target->relhassubclass));
+	staged->whole = load->slice != NULL && (load->nkeys == 0 || idem_may_have_children(load->target));
 	staged->may_cascade = load->slice != NULL && load->nkeys > 0 && idem_references_itself(load->target);
 	staged->shape = staged->whole ? whole_shape(load) : load;
 	if (staged->whole)

@@ -10,7 +10,6 @@
 
 #include "access/relation.h"
 #include "access/transam.h"
-#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
@@ -22,6 +21,7 @@
 #include "utils/rel.h"
 
 #include "core/compat.h"
+#include "core/relation.h"
 #include "verify/lint.h"
 
 typedef struct GuardSearch
@@ -46,8 +46,7 @@ typedef struct ColumnSearch
 static bool
 share_rows(Oid a, Oid b)
 {
-	return a == b || (get_rel_relispartition(a) && list_member_oid(get_partition_ancestors(a), b)) ||
-		   (get_rel_relispartition(b) && list_member_oid(get_partition_ancestors(b), a));
+	return a == b || idem_is_partition_of(a, b) || idem_is_partition_of(b, a);
 }
 
 /* Does the table share rows with one in the list? */
